@@ -1,0 +1,1 @@
+"""Sparse tensors for JAX."""
