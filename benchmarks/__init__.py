@@ -1,0 +1,1 @@
+"""jsparse beside its peers: `python -m benchmarks --help`."""
