@@ -46,6 +46,7 @@ def configure(args: argparse.Namespace) -> None:
 
 
 def contestants(row: Row, case: Case, args: argparse.Namespace) -> list[str]:
+    peers: tuple[str, ...]
     if args.reuse:
         peers = ()
     elif args.peers:

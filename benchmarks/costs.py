@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from operator import matmul
 from pathlib import Path
 from statistics import median
@@ -56,7 +57,7 @@ def in_new_process(code: str, **env: str) -> float:
 
 def memory(f: Callable, *args: Any) -> tuple[int, int]:
     """Bytes of XLA's temporaries, and of operands plus result."""
-    m = jax.jit(f, keep_unused=True).lower(*args).compile().memory_analysis()
+    m: Any = jax.jit(f, keep_unused=True).lower(*args).compile().memory_analysis()
     return m.temp_size_in_bytes, m.argument_size_in_bytes + m.output_size_in_bytes
 
 
@@ -73,7 +74,11 @@ def temporaries() -> Lines:
     a = xla.ours(weighted(generate.power_law(1)))
     x = dense(a.shape[1], WIDTH)
     for name, f, g in [("SpMM", matmul, x), ("SDDMM", sddmm, a.values)]:
-        for what, task in [(name, (f, a, x)), (f"{name} with gradients", (gradient(f), a, x, g))]:
+        tasks: dict[str, tuple] = {
+            name: (f, a, x),
+            f"{name} with gradients": (gradient(f), a, x, g),
+        }
+        for what, task in tasks.items():
             figures = []
             for kernels in ("auto", "portable"):
                 with js.kernels(kernels):
@@ -107,11 +112,14 @@ def padding() -> Lines:
 
 
 def eager() -> Lines:
+    def finished(f: Callable, a: Any) -> Any:
+        return jax.block_until_ready(f(a))
+
     small = weighted(sp.random_array((32, 32), density=0.1, rng=0))
     x = jax.device_put(dense(32, 8))
     for name, f in {"a @ x": lambda a: a @ x, "a * 2": lambda a: a * 2}.items():
         ours, plain = (
-            seconds(lambda a=a, f=f: jax.block_until_ready(f(a)))
+            seconds(partial(finished, f, a))
             for a in (xla.ours(small), jax.device_put(small.toarray()))
         )
         yield f"Eager `{name}` over dense", f"{ours / plain:.2f} ({1e6 * ours:.0f} µs)", "2"

@@ -16,13 +16,18 @@ def device() -> str:
 
 
 def tensor(x: Any) -> Any:
-    """A NumPy array, or a SciPy CSR or BSR array with its int32 indices, as a tensor."""
+    """A NumPy array, or a SciPy CSR or BSR array with its own indices, as a tensor."""
     import torch
 
     if sp.issparse(x):
         make = torch.sparse_bsr_tensor if x.format == "bsr" else torch.sparse_csr_tensor
         return make(tensor(x.indptr), tensor(x.indices), tensor(x.data), x.shape)
     return torch.from_numpy(x).to(device()) if isinstance(x, np.ndarray) else x
+
+
+def wide(a: sp.csr_array) -> sp.csr_array:
+    """With int32 indices, torch 2.13 gives large `sparse.mm(a, x, "sum")` a wrong gradient."""
+    return sp.csr_array((a.data, a.indices.astype(np.int64), a.indptr.astype(np.int64)), a.shape)
 
 
 def to_numpy(x: Any) -> np.ndarray:

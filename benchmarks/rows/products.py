@@ -84,7 +84,7 @@ def spmm_grad(inputs: Inputs) -> Iterator[Case]:
             lambda: (a @ x, reference.sample(a, g, x), a.T @ g),
             {
                 "ours": lambda: xla.jitted(ours, xla.ours(a), x, g),
-                "torch": lambda: pytorch.call(autograd, a, x, g),
+                "torch": lambda: pytorch.call(autograd, pytorch.wide(a), x, g),
                 "torch/by hand": lambda: pytorch.call(by_hand, pytorch.Pattern(a), a.data, x, g),
                 "bcsr": lambda: xla.jitted(jax_sparse, xla.bcsr(a), x, g),
                 "bcoo": lambda: xla.jitted(jax_sparse, xla.bcoo(a), x, g),
