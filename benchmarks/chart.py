@@ -18,7 +18,7 @@ def draw(run: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(8, 1.6 + 0.3 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for y, results in enumerate(rows.values()):
-        ratios = [report.ratio(r) for r in results]
+        ratios = [value for r in results if (value := report.ratio(r))]
         mean = geometric_mean(ratios)
         color = "#9cc3e6" if mean >= 1 else "#f0b49a"
         axes.barh(y, mean - 1, left=1, height=0.65, color=color)

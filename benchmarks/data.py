@@ -53,8 +53,8 @@ class Inputs:
     def tensors(self) -> Iterator[tuple[str, sp.coo_array]]:
         paths = self._files("tensors", ".tns", ".tns.gz")
         for path in paths:
-            *coords, values = np.loadtxt(path, unpack=True)
-            coords = tuple(c.astype(np.int32) - 1 for c in coords)
+            *columns, values = np.loadtxt(path, unpack=True)
+            coords = tuple(c.astype(np.int32) - 1 for c in columns)
             yield path.name.split(".")[0], sp.coo_array((values.astype(np.float32), coords))
         if not paths:
             yield "generated", generate.tensor(self.scale)

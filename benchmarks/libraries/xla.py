@@ -51,7 +51,7 @@ def bcsr(a: sp.csr_array) -> BCSR:
     return BCSR(jax.device_put((a.data, a.indices, a.indptr)), shape=a.shape, **CANONICAL)
 
 
-def with_data(a: BCOO | BCSR, values: jax.Array) -> BCOO | BCSR:
+def with_data(a: Any, values: jax.Array) -> BCOO | BCSR:
     pattern = (a.indices, a.indptr) if isinstance(a, BCSR) else (a.indices,)
     return type(a)((values, *pattern), shape=a.shape, **CANONICAL)
 
