@@ -74,7 +74,7 @@ def multiply(lhs: Expr, rhs: Expr) -> Expr:
 
 def floordiv(lhs: Expr, rhs: Expr) -> Expr:
     """`lhs floordiv rhs`."""
-    if isinstance(rhs, int) and rhs not in (0, 1) and _is("+", lhs):
+    if isinstance(rhs, int) and rhs not in (0, 1) and _is(lhs, "+"):
         terms = lhs.lhs, lhs.rhs
         if any(_known_divisor(term) % rhs == 0 for term in terms):
             return add(*(floordiv(term, rhs) for term in terms))
@@ -95,7 +95,7 @@ def mod(lhs: Expr, rhs: Expr) -> Expr:
         return lhs % rhs
     if _known_divisor(lhs) % rhs == 0:
         return 0
-    if _is("+", lhs):
+    if _is(lhs, "+"):
         for multiple, rest in (lhs.lhs, lhs.rhs), (lhs.rhs, lhs.lhs):
             if _known_divisor(multiple) % rhs == 0:
                 return mod(rest, rhs)
@@ -135,19 +135,19 @@ def _signed_term(term: Expr) -> str:
         return f"- {-term}"
     base, factor = _split("*", term, 1)
     if factor == -1:
-        return f"- {to_text(base, tight=_is('+', base))}"
+        return f"- {to_text(base, tight=_is(base, '+'))}"
     if factor < -1:
         return f"- {to_text(base, tight=True)} * {-factor}"
     return f"+ {to_text(term)}"
 
 
-def _is(op: str, expr: Expr) -> TypeGuard[Binary]:
+def _is(expr: Expr, op: str) -> TypeGuard[Binary]:
     return isinstance(expr, Binary) and expr.op == op
 
 
 def _split(op: str, expr: Expr, default: int) -> tuple[Expr, int]:
     """`(e, c)` if `expr` is `e op c` for a constant `c`, else `(expr, default)`."""
-    if _is(op, expr) and isinstance(expr.rhs, int):
+    if _is(expr, op) and isinstance(expr.rhs, int):
         return expr.lhs, expr.rhs
     return expr, default
 
@@ -214,12 +214,12 @@ def _fold_sum(lhs: Expr, rhs: Expr) -> Expr | None:
     if offset:
         return add(add(rest, rhs), offset)
     # e - (e floordiv q) * q is e mod q: first for a symbolic q, then for a constant one.
-    if right_factor == -1 and _is("*", right) and right.lhs == Binary("floordiv", lhs, right.rhs):
+    if right_factor == -1 and _is(right, "*") and right.lhs == Binary("floordiv", lhs, right.rhs):
         return mod(lhs, right.rhs)
-    if not (_is("*", rhs) and _is("floordiv", rhs.lhs)):
+    if not (_is(rhs, "*") and _is(rhs.lhs, "floordiv")):
         return None
     if right_factor < 0 and right == Binary("floordiv", lhs, -right_factor):
         return mod(lhs, -right_factor)
-    if _is("+", lhs) and (tail := _fold_sum(lhs.rhs, rhs)) is not None:
+    if _is(lhs, "+") and (tail := _fold_sum(lhs.rhs, rhs)) is not None:
         return add(lhs.lhs, tail)
     return None

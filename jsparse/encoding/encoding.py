@@ -11,6 +11,7 @@ import numpy as np
 
 from jsparse.encoding.level import UNSLICED, Level, Slice
 from jsparse.encoding.messages import whole_number
+from jsparse.encoding.parser import parse_fields
 from jsparse.encoding.scalar import Scalar
 from jsparse.encoding.verify import check_structure, check_width
 
@@ -200,8 +201,6 @@ def _tuple_of(kind: type[T], name: str, items: Iterable[T]) -> tuple[T, ...]:
 
 @_cached
 def _parse(text: str) -> Encoding:
-    from jsparse.encoding.parser import parse_fields
-
     return Encoding(**parse_fields(text))
 
 

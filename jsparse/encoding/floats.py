@@ -72,9 +72,8 @@ class FloatType:
             text = f"{digits[0]}.{digits[1:]:0<6}e{power:+03d}"
             if self._round(Fraction(text)) == bits & ~self._sign:
                 return sign + text
-            text = _plain_text(magnitude, 2 + (self.fraction_bits + 1) * 59 // 196)
-            if text:
-                return sign + text
+            if plain := _plain_text(magnitude, 2 + (self.fraction_bits + 1) * 59 // 196):
+                return sign + plain
         return f"0x{bits:X}"
 
     def _round(self, magnitude: Fraction) -> int:

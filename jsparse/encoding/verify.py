@@ -15,7 +15,7 @@ class LevelError(ValueError):
         self.level = level
 
 
-def check_width(name: str, width: int) -> int:
+def check_width(name: str, width: object) -> int:
     """`width` as a Python int, if positions or coordinates can have it."""
     width = whole_number(name, width, 0)
     if width not in (0, 8, 16, 32, 64):
@@ -49,10 +49,10 @@ def check_structure(
             raise LevelError("Slices do not go with a block map: they need one level a dimension.")
 
 
-def check_has_text(levels: Sequence[Level]) -> None:
+def check_has_text(levels: Sequence[Level], dim_rank: int) -> None:
     """Raises `LevelError` for levels that jsparse can build but that MLIR's text refuses."""
-    if not levels:
-        raise LevelError("An encoding needs at least one level.")
+    if not levels or not dim_rank:
+        raise LevelError("An encoding needs at least one dimension and one level.")
     for index, level in enumerate(levels):
         if level.m is None:
             continue
