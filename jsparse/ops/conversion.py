@@ -1,0 +1,125 @@
+"""The same array in another form: dense, another format, another dtype, or tidied."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparse.encoding import FormatLike, resolve_format
+from jsparse.ops.inputs import require_sparse
+from jsparse.primitives.arrays import Array, cast, is_traced, scatter, to_device, to_host, where
+from jsparse.primitives.guard import Faults
+from jsparse.primitives.settings import error_setting
+from jsparse.storage import SparseArray, convert, walk, without_duplicates
+from jsparse.storage.batch import join, map_to_arrays, members
+from jsparse.storage.convert import repack, target_encoding
+from jsparse.storage.seal import as_capacity
+from jsparse.storage.validate import check_member, check_shapes
+
+
+def todense(a: SparseArray) -> jax.Array:
+    """See `SparseArray.todense`."""
+    return map_to_arrays(_member_todense, a)
+
+
+def _member_todense(a: SparseArray) -> Array:
+    entries = walk(a)
+    dims = [dim for dim, c in enumerate(entries.coords) if c is not None]
+    if not dims:
+        return entries.values[0]
+    coords = [entries.coords[dim] for dim in dims]
+    coords[0] = where(entries.mask, coords[0], -1)
+    dense = scatter([entries.shape[dim] for dim in dims], coords, entries.values, "add")
+    return dense.transpose(np.argsort([*dims, *entries.features]).tolist())
+
+
+def asformat(
+    a: SparseArray,
+    format: FormatLike,
+    *,
+    capacity: int | None = None,
+    n_batch: int | None = None,
+    n_dense: int | None = None,
+) -> SparseArray:
+    """See `SparseArray.asformat`."""
+    if n_batch is not None or n_dense is not None:
+        encoding = resolve_format(format, a.ndim, n_batch=n_batch, n_dense=n_dense)
+    elif format is None:
+        encoding = a.encoding if capacity is None else a.encoding.replace(slices=None)
+    else:
+        encoding = target_encoding(format, a.ndim, a.n_batch, a.layout.features)
+    return convert(a, encoding, as_capacity(capacity))
+
+
+def astype(a: SparseArray, dtype: Any) -> SparseArray:
+    """See `SparseArray.astype`."""
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    if dtype == a.dtype:
+        return a
+    if a.dtype.kind != "f" or not jax.numpy.issubdtype(dtype, np.inexact):
+        a = without_duplicates(a) if not a.layout.distinct else a  # Rounding is not linear.
+    with np.errstate(invalid="ignore"):  # Padding may hold NaN.
+        values = cast(to_host(a.buffer), dtype)
+    return a.reusing_pattern(to_device(values), a.layout.for_new_values)
+
+
+def sum_duplicates(
+    a: SparseArray, *, format: FormatLike = None, capacity: int | None = None
+) -> SparseArray:
+    """The array with each set of entries at one place replaced by their sum, in order.
+
+    Example:
+        >>> a = js.from_coords([[2, 0, 2]], [1.0, 2.0, 3.0], (3,), "(i) -> (i : compressed(nonunique))")
+        >>> print(a.nse, js.sum_duplicates(a).values)
+        3 [2. 4.]
+    """
+    summed = without_duplicates(require_sparse(a, "sum_duplicates"))
+    return asformat(summed, format, capacity=capacity)
+
+
+def compact(
+    a: SparseArray, *, format: FormatLike = None, capacity: int | None = None
+) -> SparseArray:
+    """The array without padding, gaps or a parent: its capacity is its largest member's count.
+
+    Counting needs a concrete pattern; under `jit`, pass `capacity=`.
+
+    Example:
+        >>> js.compact(js.eye(3, capacity=8)).capacity
+        3
+    """
+    a = require_sparse(a, "compact")
+    if capacity is not None:
+        return asformat(a, format, capacity=capacity)
+    a = asformat(a, format)
+    if is_traced(*a.pattern.buffers()):
+        raise ValueError(
+            "compact: the count of a traced pattern is not known while tracing. Pass capacity=."
+        )
+    encoding = a.layout.encoding.replace(slices=None)
+    patterns = (
+        [a.pattern] * np.prod(a.batch_shape, dtype=int)
+        if a.frozen
+        else members(a.pattern, a.batch_shape)
+    )
+    exact = [
+        repack(SparseArray(a.layout, pattern, values), encoding, name="compact")
+        for pattern, values in zip(patterns, members(a.buffer, a.batch_shape))
+    ]
+    if not exact or (a.frozen and exact[0].capacity == a.capacity):
+        return a
+    return to_device(join(exact, a.batch_shape, exact[0].layout) if a.n_batch else exact[0])
+
+
+def validate(a: SparseArray) -> None:
+    """See `SparseArray.validate`."""
+    if is_traced(*a.pattern.buffers()):
+        raise ValueError("validate needs a concrete pattern; call it outside jit and vmap.")
+    check_shapes(a, "validate")
+    if is_traced(a.buffer):  # Only the pattern can be checked.
+        a = a.reusing_pattern(np.empty(a.buffer.shape, a.dtype), a.layout.for_new_values)
+    a = jax.tree.map(np.asarray, a)
+    with error_setting("raise"):
+        for index, member in zip(np.ndindex(a.batch_shape), members(a, a.batch_shape)):
+            label = f" (batch member {', '.join(map(str, index))})" if index else ""
+            check_member(member, Faults(f"validate{label}"), a.n_batch)

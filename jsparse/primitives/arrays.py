@@ -1,0 +1,189 @@
+"""Array steps that run on NumPy for host data and on `jax.numpy` for anything else.
+
+Structure code is written once over these. On concrete data it then compiles nothing and knows
+its counts; on tracers it is data-parallel `jax.lax`. No index can leave an array: gathers clip
+and scatters drop.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any  # A NumPy array, a JAX array or a tracer.
+
+INT32_MAX = 2**31 - 1
+
+
+def on_host(*arrays: Array) -> bool:
+    """Whether none of the arrays belongs to JAX."""
+    return not any(isinstance(x, jax.Array) for x in arrays)
+
+
+def is_traced(*arrays: Array) -> bool:
+    """Whether any of the arrays has no value yet."""
+    return any(isinstance(x, jax.core.Tracer) for x in arrays)
+
+
+def namespace(*arrays: Array) -> Any:
+    """The module to compute with: NumPy if every array is NumPy's, else `jax.numpy`."""
+    return np if on_host(*arrays) else jnp
+
+
+def to_host(x: Array) -> Array:
+    """A NumPy view of a concrete array that lies on one CPU; anything else as it is."""
+    if isinstance(x, jax.Array) and not is_traced(x):
+        devices = x.sharding.device_set
+        if len(devices) == 1 and next(iter(devices)).platform == "cpu":
+            return np.asarray(x)
+    return x
+
+
+def to_device(tree: Any) -> Any:
+    """Turns the NumPy leaves into JAX arrays, which stay concrete even under `jit`."""
+    leaves, structure = jax.tree.flatten(tree)
+    host = [i for i, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray | np.generic)]
+    if not host:
+        return tree
+    with jax.ensure_compile_time_eval():
+        for i, leaf in zip(host, jax.device_put([leaves[i] for i in host])):
+            leaves[i] = leaf
+    return structure.unflatten(leaves)
+
+
+def has_x64() -> bool:
+    """Whether JAX has 64-bit types now."""
+    return jax.dtypes.canonicalize_dtype(np.int64) == np.int64
+
+
+def index_dtype(*sizes: int) -> np.dtype:
+    """int32, or int64 where one of the sizes needs it."""
+    largest = max(sizes, default=0)
+    if largest <= INT32_MAX:
+        return np.dtype(np.int32)
+    if largest >= 2**63:
+        raise ValueError(f"a size of {largest:,} is more than 64-bit indices can address.")
+    if not has_x64():
+        raise ValueError(
+            f"a size of {largest:,} needs 64-bit indices, which are off. "
+            "Call jax.config.update('jax_enable_x64', True) first."
+        )
+    return np.dtype(np.int64)
+
+
+def accumulator(dtype: Any) -> np.dtype:
+    """The dtype that sums of `dtype` are kept in: float32 for narrower floats."""
+    dtype = np.dtype(dtype)
+    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype(np.float32) if narrow else dtype
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """`x` as `dtype`: the very same array if it already is."""
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def arange(size: int, *like: Array) -> Array:
+    """`0 .. size - 1` in the namespace of `like`."""
+    return namespace(*like).arange(size, dtype=index_dtype(size))
+
+
+def where(mask: Array, x: Array, other: Array = 0) -> Array:
+    """`x` where `mask` holds, else `other`. The mask lies along the leading axes; None is all."""
+    if mask is None:
+        return x
+    if isinstance(other, int | float):
+        other = np.array(other, x.dtype)
+    mask = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+    return namespace(mask, x, other).where(mask, x, other)
+
+
+def both(a: Array, b: Array) -> Array:
+    """The conjunction of two masks, where None is all."""
+    return b if a is None else a if b is None else a & b
+
+
+def take(x: Array, index: Array) -> Array:
+    """`x[index]` along the first axis, with indices clipped. An index of None takes all."""
+    if index is None:
+        return x
+    xp = namespace(x, index)
+    if not x.shape[0]:
+        return xp.zeros(np.shape(index) + x.shape[1:], x.dtype)
+    return xp.take(x, index, axis=0, mode="clip")
+
+
+def scatter(
+    size: int | Sequence[int], index: Any, values: Array, mode: str = "set", fill: Any = 0
+) -> Array:
+    """A new array of `fill` with `values` put at `index` by `mode`: set, add, max or min.
+
+    Several leading axes take a tuple of sizes and one of indices. An index that is negative or
+    too large is dropped.
+    """
+    sizes, indices = (
+        (tuple(size), tuple(index)) if isinstance(size, Sequence) else ((size,), (index,))
+    )
+    shape = sizes + values.shape[indices[0].ndim :]
+    dtype = accumulator(values.dtype) if mode == "add" else values.dtype
+    if on_host(*indices, values):
+        out = np.full(shape, fill, dtype)
+        keep = np.logical_and.reduce([(i >= 0) & (i < n) for i, n in zip(indices, sizes)])
+        if not keep.all():
+            indices, values = tuple(i[keep] for i in indices), values[keep]
+        if mode == "set":
+            out[indices] = values
+        else:
+            with np.errstate(invalid="ignore", over="ignore"):
+                ufunc = {"add": np.add, "max": np.maximum, "min": np.minimum}[mode]
+                ufunc.at(out, indices, cast(values, dtype))
+        return cast(out, values.dtype)
+    result = jnp.full(shape, fill, dtype)
+    if result.size and values.size:
+        update = getattr(result.at[indices], mode)
+        result = update(cast(values, dtype), mode="drop", wrap_negative_indices=False)
+    return cast(result, values.dtype)
+
+
+def prefix_sums(counts: Array, dtype: Any = None) -> Array:
+    """`[0, c0, c0 + c1, ...]`: one longer than `counts`."""
+    xp = namespace(counts)
+    dtype = dtype or (index_dtype(len(counts)) if counts.dtype == bool else counts.dtype)
+    return xp.concatenate([xp.zeros(1, dtype), xp.cumsum(counts, dtype=dtype)])
+
+
+def fit(x: Array, size: int, fill: Array = 0) -> Array:
+    """`x` cut or padded to `size` along its first axis."""
+    if size <= len(x):
+        return x if size == len(x) else x[:size]
+    xp = namespace(x, fill)
+    return xp.concatenate([x, xp.full((size - len(x), *x.shape[1:]), fill, x.dtype)])
+
+
+def changes(keys: Sequence[Array], size: int) -> Array:
+    """Marks each place where the tuple of keys differs from the one before, and the first."""
+    xp = namespace(*keys)
+    differs = xp.zeros(max(size - 1, 0), bool)
+    for key in keys:
+        differs = differs | (key[1:] != key[:-1])
+    return xp.concatenate([xp.ones(min(size, 1), bool), differs])
+
+
+def ravel(coords: Sequence[Array], sizes: Sequence[int]) -> Array:
+    """The row-major offset of coordinates. Only for shapes that some buffer holds densely."""
+    dtype = index_dtype(int(np.prod(sizes, dtype=object)))
+    flat = cast(coords[0], dtype)
+    for coordinate, size in zip(coords[1:], sizes[1:]):
+        flat = flat * size + cast(coordinate, dtype)
+    return flat
+
+
+def unravel(flat: Array, sizes: Sequence[int]) -> list[Array]:
+    """The inverse of `ravel`, for offsets that are not negative."""
+    coords = []
+    for size in reversed(sizes[1:]):
+        coords.append(flat % max(size, 1))
+        flat = flat // max(size, 1)
+    return [flat, *reversed(coords)] if sizes else []

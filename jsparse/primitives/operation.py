@@ -1,0 +1,207 @@
+"""What all our primitives share: batching, sharding, and the choice between the lowerings.
+
+An operation is written for one batch member. `vmap` only records, in the parameter `mapped`,
+which operands gained a leading axis; so a shared pattern is never copied, and a CPU kernel gets
+all members in one call.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jsparse import cpu
+from jsparse.primitives import sharding
+from jsparse.primitives.arrays import Array, on_host
+from jsparse.primitives.settings import kernel_setting
+
+Mapped: TypeAlias = tuple[tuple[bool, ...], ...]  # By batch axis, outermost first; by operand.
+Member: TypeAlias = Callable[..., Sequence[Array]]
+
+# Below this much work, "auto" neither waits for a kernel to compile nor would gain much from one.
+SMALL_TRACED = 4096
+SMALL_ON_HOST = 32768
+
+
+class Operation:
+    """A primitive over one member's arrays. Subclasses give the lowerings and any derivative.
+
+    Calling it with NumPy arrays alone runs it at once, with no XLA compilation.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.primitive = primitive = Primitive(f"jsparse_{name}")
+        primitive.multiple_results = True
+        primitive.def_impl(lambda *operands, **params: _eager(primitive, **params)(*operands))
+        primitive.def_abstract_eval(self._abstract_eval)
+        batching.primitive_batchers[primitive] = self.batch
+        ad.primitive_jvps[primitive] = self.jvp
+        mlir.register_lowering(primitive, functools.partial(self._lower, on_cpu=False))
+        mlir.register_lowering(
+            primitive, functools.partial(self._lower, on_cpu=True), platform="cpu"
+        )
+
+    # What subclasses define. `site` says where the call runs; `params` are static.
+
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        """The definition, in `jax.lax`."""
+        raise TypeError(f"{self.primitive} has no definition")
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        """The same through CPU kernels."""
+        return self.portable(site, *operands, **params)
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        """Roughly how many steps one member takes; 0 where no kernel suits the operands."""
+        suits = all(x.dtype != np.int64 for x in operands)
+        return max(x.size for x in operands) if suits else 0
+
+    def results(self, *operands: Any, **params: Any) -> Sequence[Any]:
+        """The shapes and dtypes of one member's results."""
+        definition = functools.partial(self.portable, cpu.Site(), **params)
+        with sharding.automatic():
+            return jax.eval_shape(definition, *operands)
+
+    def result_spec(self, specs: Sequence[tuple], **params: Any) -> tuple:
+        """Which explicit mesh axes a member's result is sharded over, given the operands'."""
+        return ()
+
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+        """Structure is integer work: by default, results have no derivative."""
+        results = self.bind(*primals, **params)
+        return results, [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
+
+    # Calling.
+
+    def __call__(self, *operands: Array, **params: Any) -> Sequence[Array]:
+        choice = kernel_setting.value
+        if not on_host(*operands):
+            return self.bind(*operands, mapped=(), kernels=choice, **params)
+        native = _prefers_native(choice, self.work(*operands, **params), SMALL_ON_HOST)
+        return (self.native if native else self.portable)(cpu.Site(), *operands, **params)
+
+    def bind(self, *operands: Array, **params: Any) -> Sequence[Array]:
+        """Binds the primitive itself, to operands that may have batch axes."""
+        return self.primitive.bind(*sharding.vary_alike(operands), **params)
+
+    def batch(self, operands: Any, axes: Any, *, mapped: Mapped, **params: Any) -> tuple[Any, Any]:
+        """The batching rule: each batched operand gains a leading axis."""
+        operands = [x if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes)]
+        mapped = (tuple(axis is not None for axis in axes), *mapped)
+        results = self.bind(*operands, mapped=mapped, **params)
+        return results, [0] * len(results)
+
+    def _abstract_eval(self, *avals: Any, mapped: Mapped, kernels: str, **params: Any) -> list[Any]:
+        batch, members = split_axes([x.shape for x in avals], mapped)
+        shapes = tuple(jax.ShapeDtypeStruct(s, x.dtype) for s, x in zip(members, avals))
+        batch_spec, specs = split_axes([sharding.spec_of(x) for x in avals], mapped)
+        spec = batch_spec + self.result_spec(specs, **params)
+        return [
+            sharding.result_aval(avals, batch + x.shape, x.dtype, spec)
+            for x in _cached_results(self, shapes, **params)
+        ]
+
+    def _lower(
+        self, ctx: Any, *values: Any, on_cpu: bool, mapped: Mapped, kernels: str, **params: Any
+    ) -> Any:
+        batch, members = split_axes([x.shape for x in ctx.avals_in], mapped)
+        shapes = [jax.ShapeDtypeStruct(s, x.dtype) for s, x in zip(members, ctx.avals_in)]
+        static = all(isinstance(n, int) for x in ctx.avals_in for n in x.shape)
+        site = cpu.Site(on_cpu, math.prod(batch) if static else 1)
+        native = (
+            on_cpu
+            and sharding.runs_here_alone(ctx)
+            and _prefers_native(kernels, site.members * self.work(*shapes, **params), SMALL_TRACED)
+        )
+        member = functools.partial(self.native if native else self.portable, site, **params)
+
+        def lowered(*operands: Array) -> Sequence[Array]:
+            # The barrier keeps XLA from folding index arithmetic on a frozen pattern, slowly.
+            operands = tuple(x if native else _opaque(x) for x in operands)
+            with kernel_setting(kernels):
+                return over_members(member, mapped)(*operands)
+
+        return sharding.lower(lowered, ctx, values)
+
+
+class Fused(Operation):
+    """An operation that moves values, defined by structure operations and gathers.
+
+    Its kernel does both in one pass. Its derivative is the definition's, so it is right to any
+    order. The last `n_values` operands are the values.
+    """
+
+    n_values = 1
+
+    def __call__(self, *operands: Array, **params: Any) -> Sequence[Array]:
+        structure = operands[: -self.n_values]
+        if on_host(*structure) and not on_host(*operands):  # Keep the structure concrete.
+            return self.portable(cpu.Site(), *operands, **params)
+        return super().__call__(*operands, **params)
+
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+        mapped, kernels = params.pop("mapped"), params.pop("kernels")
+        definition = over_members(functools.partial(self.portable, cpu.Site(), **params), mapped)
+        structure, values = primals[: -self.n_values], primals[-self.n_values :]
+        changes = [ad.instantiate_zeros(t) for t in tangents[-self.n_values :]]
+        with kernel_setting(kernels):
+            results, slopes = jax.jvp(lambda *v: definition(*structure, *v), list(values), changes)
+        return list(results), [
+            ad.Zero(jax.typeof(x).to_tangent_aval()) if t.dtype == jax.dtypes.float0 else t
+            for x, t in zip(results, slopes)
+        ]
+
+
+def split_axes(shapes: Sequence[tuple], mapped: Mapped) -> tuple[tuple, list[tuple]]:
+    """Parts something given by operand and axis into the batch's and each member's."""
+    batch, members = [], list(shapes)
+    for level in mapped:
+        found = [shape[0] for shape, has in zip(members, level) if has]
+        batch.append(next((x for x in found if x is not None), None))
+        members = [shape[1:] if has else shape for shape, has in zip(members, level)]
+    return tuple(batch), members
+
+
+def over_members(member: Member, mapped: Mapped) -> Member:
+    """`member` mapped over the batch axes."""
+
+    def listed(*operands: Array) -> list[Array]:
+        return list(member(*operands))
+
+    function: Member = listed
+    for level in reversed(mapped):
+        function = jax.vmap(function, in_axes=tuple(0 if has else None for has in level))
+    return function
+
+
+def _opaque(x: Array) -> Array:
+    return lax.optimization_barrier(x) if x.dtype.kind == "i" and x.size > SMALL_TRACED else x
+
+
+def _prefers_native(choice: str, work: int, small: int) -> bool:
+    if choice == "portable" or not work:
+        return False
+    return choice == "native" or (work >= small and cpu.available())
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached_results(operation: Operation, shapes: tuple, **params: Any) -> Sequence[Any]:
+    return operation.results(*shapes, **params)
+
+
+@functools.lru_cache(maxsize=1024)
+def _eager(primitive: Primitive, **params: Any) -> Callable[..., Any]:
+    compiled = jax.jit(functools.partial(primitive.bind, **params))
+
+    def run(*operands: Array) -> Any:
+        with jax.disable_jit(False):
+            return compiled(*operands)
+
+    return run

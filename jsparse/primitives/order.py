@@ -1,0 +1,185 @@
+"""Stable sorting of coordinate tuples into a stream, and the sum of its duplicates."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from jsparse import cpu
+from jsparse.primitives.arrays import (
+    INT32_MAX,
+    Array,
+    arange,
+    namespace,
+    on_host,
+    prefix_sums,
+    ravel,
+    scatter,
+    take,
+    where,
+)
+from jsparse.primitives.operation import Fused, Operation
+from jsparse.primitives.positions import tally
+from jsparse.primitives.stream import Stream, run_starts
+
+
+def order(
+    ids: Array,
+    keys: Sequence[Array],
+    values: Array,
+    *,
+    segments: int,
+    sizes: Sequence[int] = (),
+    ids_ascend: bool = False,
+) -> Stream:
+    """Sorts slots by segment, then by the first `len(sizes)` keys; ties keep their order.
+
+    Args:
+        ids: Each slot's segment, or -1 to leave the slot out.
+        keys: Integer arrays that move with the slots.
+        values: Moves with the slots too, differentiably.
+        segments: How many segments there are.
+        sizes: For each key to sort by, the bound on its values in the slots that are kept.
+        ids_ascend: Whether the ids that are not -1 are known to be in order.
+    """
+    params = {"segments": segments, "sizes": tuple(sizes), "ids_ascend": ids_ascend or segments < 2}
+    positions, *moved, values = _order_values(ids, *keys, values, **params)
+    return Stream(positions, tuple(moved), values)
+
+
+def sum_runs(stream: Stream) -> Stream:
+    """Replaces each run of equal keys in a sorted stream by one slot with their sum."""
+    positions, *keys, values = _sum_runs(stream.positions, *stream.keys, stream.values)
+    return Stream(positions, tuple(keys), values)
+
+
+class _Order(Operation):
+    """Takes ids, keys and one more array of 32-bit words to move; returns positions and those."""
+
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        (ids, *cargo), segments, sizes = operands, params["segments"], params["sizes"]
+        kept = (ids >= 0) & (ids < segments)
+        positions = tally(ids, segments)
+        if params["ids_ascend"] and not sizes:
+            source = scatter(
+                len(ids), where(kept, prefix_sums(kept)[:-1], -1), arange(len(ids), ids)
+            )
+        else:
+            keys = [where(kept, ids, segments), *(where(kept, key) for key in cargo[: len(sizes)])]
+            source = _argsort(keys, (segments + 1, *sizes))
+        live = arange(len(ids), ids) < positions[-1]
+        return [positions, *(where(live, take(x, source)) for x in cargo)]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        """A counting sort by each key in turn, the last first."""
+        (ids, *cargo), segments, sizes = operands, params["segments"], params["sizes"]
+        xp, slots = namespace(*operands), len(ids)
+        count = xp.full(1, slots, np.int32)
+        kept = (ids >= 0) & (ids < segments) if sizes else None
+        if segments > 1 and sizes:
+            cargo.append(ids)
+        for k in reversed(range(len(sizes))):
+            for shift, buckets, last in _digits(sizes[k], slots):
+                digit = cargo[k] >> shift if shift else cargo[k]
+                digit = where(kept, digit if last else digit & (buckets - 1), -1)
+                positions, *cargo = _bucket(site, count, digit, buckets, cargo)
+                count, kept = positions[-1:], None
+        if segments == 1 and sizes:
+            return [xp.concatenate([xp.zeros(1, np.int32), count]), *cargo]
+        return _bucket(site, count, cargo.pop() if sizes else ids, segments, cargo)
+
+
+class _OrderValues(Fused):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        ids, *keys, values = operands
+        positions, *keys, source = _order(ids, *keys, arange(len(ids), ids, *keys), **params)
+        live = arange(len(ids), positions) < positions[-1]
+        return [positions, *keys, where(live, take(values, source))]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        return _order.native(site, *operands, **params)
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        values = operands[-1]
+        return super().work(*operands) if values.ndim == 1 and values.dtype.itemsize == 4 else 0
+
+
+class _SumRuns(Fused):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        positions, *keys, values = operands
+        slots = len(values)
+        starts = run_starts(positions, tuple(keys), slots)
+        if on_host(starts) and starts.sum() == positions[-1]:
+            return operands
+        before = prefix_sums(starts)
+        run = where(arange(slots, positions) < positions[-1], before[1:] - 1, -1)
+        keys = [scatter(slots, run, key) for key in keys]
+        return [take(before, positions), *keys, scatter(slots, run, values, "add")]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        kernel = cpu.Kernel(
+            "order.sum_runs", n_keys=len(operands) - 2, dtype=operands[-1].dtype.name
+        )
+        parts = site.parts(len(operands[-1]))
+        counts = jax.ShapeDtypeStruct((parts,), np.int32)
+        return cpu.launch(kernel, operands, [*operands, counts], parts=parts, phases=2)[:-1]
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        values = operands[-1]
+        suits = len(operands) > 2 and values.ndim == 1 and values.dtype in cpu.FLOATS
+        return super().work(*operands) if suits else 0
+
+
+def _argsort(keys: list[Array], sizes: Sequence[int]) -> Array:
+    """The stable lexicographic order. Fewer, wider keys sort faster, so neighbours are joined."""
+    limit = 2**62 if on_host(*keys) else INT32_MAX
+    joined, bounds = [keys[0]], [sizes[0]]
+    for key, size in zip(keys[1:], sizes[1:]):
+        if bounds[-1] * size > limit:
+            joined.append(key)
+            bounds.append(size)
+        else:
+            wide = joined[-1].astype(np.int64) * size + key if on_host(*keys) else None
+            joined[-1] = ravel([joined[-1], key], [bounds[-1], size]) if wide is None else wide
+            bounds[-1] *= size
+    slots = len(keys[0])
+    if len(joined) == 1 and 0 < bounds[0] * slots <= limit:  # One key alone sorts fastest.
+        tagged = joined[0].astype(np.int64 if on_host(*keys) else np.int32) * slots
+        tagged = tagged + arange(slots, tagged)
+        tagged = np.sort(tagged) if on_host(tagged) else lax.sort(tagged, is_stable=False)
+        return (tagged % slots).astype(np.int32)
+    if on_host(*keys):
+        return np.lexsort(joined[::-1])
+    return lax.sort((*joined, arange(slots, *keys)), num_keys=len(joined))[-1]
+
+
+def _digits(size: int, slots: int) -> list[tuple[int, int, bool]]:
+    """Splits a key into digits with no more buckets than slots: (shift, buckets, is the last)."""
+    if size <= max(2 * slots, 256):
+        return [(0, size, True)]
+    bits = (size - 1).bit_length()
+    count = math.ceil(bits / min(max(slots.bit_length(), 8), 12))
+    width = math.ceil(bits / count)
+    return [(i * width, 1 << width, i == count - 1) for i in range(count)]
+
+
+def _bucket(
+    site: cpu.Site, count: Array, digit: Array, buckets: int, cargo: Sequence[Array]
+) -> Sequence[Array]:
+    # Each part counts into its own table, so there are no more parts than the slots pay for.
+    parts = max(min(site.threads(len(digit)), 4 * len(digit) // max(buckets, 1)), 1)
+    results = [
+        jax.ShapeDtypeStruct((buckets + 1,), np.int32),
+        *cargo,
+        jax.ShapeDtypeStruct((parts, buckets), np.int32),
+    ]
+    kernel = cpu.Kernel("order.bucket", n_cargo=len(cargo))
+    return cpu.launch(kernel, [count, digit, *cargo], results, parts=parts, phases=3)[:-1]
+
+
+_order = _Order("order")
+_order_values = _OrderValues("order_values")
+_sum_runs = _SumRuns("sum_runs")

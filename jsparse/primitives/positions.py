@@ -1,0 +1,100 @@
+"""Between the two ways to say which segment a slot belongs to: positions, and one id per slot."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparse import cpu
+from jsparse.primitives.arrays import (
+    Array,
+    arange,
+    index_dtype,
+    namespace,
+    on_host,
+    prefix_sums,
+    scatter,
+    where,
+)
+from jsparse.primitives.operation import Operation
+
+
+def expand(positions: Array, slots: int, *, loose: bool = False) -> Array:
+    """The segment of each of `slots` slots, or -1 for a slot in none.
+
+    Segment `s` is `positions[s] .. positions[s + 1]`, or `positions[2s] .. positions[2s + 1]`
+    when `loose`.
+    """
+    return _expand(positions, slots=slots, loose=loose)[0]
+
+
+def tally(ids: Array, segments: int) -> Array:
+    """The positions that slots with these segment ids have once sorted. Other ids are left out."""
+    return _tally(ids, segments=segments)[0]
+
+
+def segment_count(positions: Any, loose: bool) -> int:
+    """How many segments the positions describe."""
+    return int(positions.shape[-1] // 2 if loose else positions.shape[-1] - 1)
+
+
+def bounds(positions: Array, loose: bool) -> tuple[Array, Array]:
+    """Where each segment begins and ends."""
+    return (positions[0::2], positions[1::2]) if loose else (positions[:-1], positions[1:])
+
+
+class _Expand(Operation):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        (positions,), slots, loose = operands, params["slots"], params["loose"]
+        xp, segments = namespace(positions), segment_count(positions, loose)
+        begin, end = bounds(positions, loose)
+        slot, dtype = arange(slots, positions), index_dtype(segments)
+        if segments == 0:
+            return [xp.full(slots, -1, dtype)]
+        if segments == 1:
+            return [((slot >= begin[0]) & (slot < end[0])).astype(dtype) - 1]
+        if loose:  # Step up by the id at a segment's beginning, and down again at its end.
+            step = where(begin < end, arange(segments, positions) + 1)
+            steps = scatter(slots, xp.maximum(begin, 0), step, "add") - scatter(
+                slots, end, step, "add"
+            )
+            return [xp.clip(xp.cumsum(steps, dtype=dtype), 0, segments) - 1]
+        if on_host(positions):
+            steps = np.bincount(np.clip(begin[1:], 0, slots), minlength=slots + 1)[:slots]
+        else:
+            steps = scatter(slots, xp.maximum(begin[1:], 0), xp.ones(segments - 1, dtype), "add")
+        return [where((slot >= begin[0]) & (slot < end[-1]), xp.cumsum(steps, dtype=dtype), -1)]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        slots, loose = params["slots"], params["loose"]
+        return cpu.launch(
+            cpu.Kernel("positions.expand", loose=loose),
+            operands,
+            [jax.ShapeDtypeStruct((slots,), np.int32)],
+            parts=1 if loose else site.parts(slots),
+        )
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        segments = segment_count(operands[0], params["loose"])
+        return params["slots"] if segments > 1 and super().work(*operands) else 0
+
+
+class _Tally(Operation):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        (ids,), segments = operands, params["segments"]
+        xp, dtype = namespace(ids), index_dtype(len(ids))
+        if segments == 1:
+            return [prefix_sums(xp.sum(ids == 0, dtype=dtype, keepdims=True))]
+        return [prefix_sums(scatter(segments, ids, xp.ones(len(ids), dtype), "add"))]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        positions = jax.ShapeDtypeStruct((params["segments"] + 1,), np.int32)
+        return cpu.launch(cpu.Kernel("positions.tally"), operands, [positions])
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        return super().work(*operands) if params["segments"] > 1 else 0
+
+
+_expand = _Expand("expand")
+_tally = _Tally("tally")

@@ -1,0 +1,71 @@
+"""Binary search for tuples of keys, every query at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax import lax
+
+from jsparse import cpu
+from jsparse.primitives.arrays import Array, cast, namespace, on_host, take
+from jsparse.primitives.operation import Operation
+
+
+def lower_bound(keys: Sequence[Array], begin: Array, end: Array, queries: Sequence[Array]) -> Array:
+    """For each query, the first slot of its `begin .. end` whose keys are not less than it."""
+    dtype = np.result_type(*(x.dtype for x in (*keys, *queries)))
+    return _search(begin, end, *(cast(x, dtype) for x in (*queries, *keys)))[0]
+
+
+def find(
+    positions: Array, keys: Sequence[Array], ids: Array, queries: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Looks queries up in segments `ids` of a sorted stream; an id of -1 finds nothing.
+
+    Returns:
+        The slot where each query is or would be inserted, and whether it is there.
+    """
+    xp = namespace(positions, ids)
+    end = xp.minimum(take(positions, ids + 1), len(keys[0]))
+    slot = lower_bound(keys, xp.maximum(take(positions, ids), 0), end, queries)
+    found = (ids >= 0) & (slot < end)
+    for key, query in zip(keys, queries):
+        found = found & (take(key, slot) == query)
+    return slot, found
+
+
+class _Search(Operation):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        begin, end, *rest = operands
+        queries, keys = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+        xp = namespace(*operands)
+
+        def unsettled(window: tuple[Array, Array]) -> Array:
+            return xp.any(window[0] < window[1])
+
+        def halve(window: tuple[Array, Array]) -> tuple[Array, Array]:
+            low, high = window
+            middle = low + ((high - low) >> 1)
+            less = xp.zeros(len(low), bool)
+            for key, query in zip(reversed(keys), reversed(queries)):
+                probe = take(key, middle)
+                less = (probe < query) | ((probe == query) & less)
+            return xp.where(less & (low < high), middle + 1, low), xp.where(less, high, middle)
+
+        low = xp.clip(begin, 0, len(keys[0]))
+        window = (low, xp.clip(end, low, len(keys[0])))
+        if not on_host(*operands):
+            return [lax.while_loop(unsettled, halve, window)[0]]
+        while unsettled(window):
+            window = halve(window)
+        return [window[0]]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        kernel = cpu.Kernel("search.lower_bound", n_keys=len(operands) // 2 - 1)
+        return cpu.launch(kernel, operands, operands[:1], parts=site.parts(8 * len(operands[0])))
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        return operands[0].size if super().work(*operands) else 0
+
+
+_search = _Search("search")

@@ -1,0 +1,182 @@
+"""Batch levels: running one member's code on all members, and joining members into a batch."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparse.primitives.arrays import (
+    Array,
+    arange,
+    fit,
+    namespace,
+    on_host,
+    to_device,
+    to_host,
+    unravel,
+)
+from jsparse.storage.array import SparseArray
+from jsparse.storage.entries import Entries, walk
+from jsparse.storage.layout import Layout, Shape
+from jsparse.storage.levels import LEVEL_TYPES
+from jsparse.storage.pack import level_room
+from jsparse.storage.pattern import Pattern
+
+
+def per_member(function: Callable[..., Any], *operands: Any, n_batch: int | None = None) -> Any:
+    """Maps a function of single members over the batch axes, which broadcast as in NumPy.
+
+    Args:
+        function: Takes the operands without batch axes; returns any pytree.
+        operands: Sparse arrays; None; or pytrees of dense arrays that have all the batch axes.
+        n_batch: The number of batch axes, by default that of the sparse operands.
+
+    Returns:
+        The results with batch axes, their NumPy leaves turned into JAX arrays.
+    """
+    if n_batch is None:
+        n_batch = max(x.n_batch for x in operands if isinstance(x, SparseArray))
+    return to_device(_mapped(function, operands, n_batch))
+
+
+def _mapped(function: Callable[..., Any], operands: Sequence[Any], depth: int) -> Any:
+    if not depth:
+        return function(*operands)
+    sizes = [_leading_size(x, depth) for x in operands]
+    distinct = {n for n in sizes if n is not None}
+    if len(distinct - {1}) > 1:
+        raise ValueError(f"batch axes of sizes {sorted(distinct - {1})} do not broadcast.")
+    size = next(iter(distinct - {1}), 1)
+    axes = tuple(0 if n == size else None for n in sizes)
+    operands = [
+        x if n in (None, size) else jax.tree.map(lambda leaf: leaf[0], x)
+        for x, n in zip(operands, sizes)
+    ]
+    return jax.vmap(lambda *members: _mapped(function, members, depth - 1), axes)(*operands)
+
+
+def _leading_size(x: Any, depth: int) -> int | None:
+    if isinstance(x, SparseArray):
+        return x.buffer.shape[0] if x.n_batch == depth else None
+    return next((leaf.shape[0] for leaf in jax.tree.leaves(x)), None)
+
+
+def is_host_data(*trees: Any) -> bool:
+    """Whether every leaf is concrete and on one CPU, so that NumPy can work on it."""
+    return on_host(*map(to_host, jax.tree.leaves(trees)))
+
+
+def members(tree: Any, batch_shape: Shape) -> Iterator[Any]:
+    """The members of a pytree with these leading axes, in row-major order."""
+    leaves, structure = jax.tree.flatten(tree)
+    leaves = [to_host(leaf) for leaf in leaves]
+    for index in np.ndindex(batch_shape):
+        yield structure.unflatten([leaf[index] for leaf in leaves])
+
+
+def per_host_member(
+    function: Callable[..., Any], tree: Any, batch_shape: Shape
+) -> list[Any] | None:
+    """`function` of each member, if there are any and NumPy can do it without compiling."""
+    if not (math.prod(batch_shape) and is_host_data(tree)):
+        return None
+    return [function(member) for member in members(tree, batch_shape)]
+
+
+def stack_leaves(trees: Sequence[Any], batch_shape: Shape) -> Any:
+    """Pytrees of equal structure as one, with `batch_shape` before every leaf's axes."""
+
+    def stacked(*leaves: Array) -> Array:
+        leaves = tuple(map(to_host, leaves))
+        return namespace(*leaves).stack(leaves).reshape(batch_shape + leaves[0].shape)
+
+    return jax.tree.map(stacked, *trees) if batch_shape else trees[0]
+
+
+def map_to_arrays(function: Callable[..., Any], a: SparseArray) -> Any:
+    """`per_member` for a function with dense results, which compiles nothing for host data."""
+    results = per_host_member(function, a, a.batch_shape)
+    return to_device(stack_leaves(results, a.batch_shape)) if results else per_member(function, a)
+
+
+def map_to_sparse(
+    function: Callable[..., SparseArray], tree: Any, batch_shape: Shape, capacity: int | None = None
+) -> SparseArray:
+    """The same for a sparse result. Host members are padded to `capacity`, or else the largest."""
+    results = per_host_member(function, tree, batch_shape)
+    if not results:
+        return per_member(function, tree, n_batch=len(batch_shape))
+    return to_device(
+        join(results, batch_shape, results[0].layout, capacity) if batch_shape else results[0]
+    )
+
+
+def join(
+    arrays: Sequence[SparseArray], batch_shape: Shape, layout: Layout, capacity: int | None = None
+) -> SparseArray:
+    """Stacks unbatched arrays, padded to one capacity: by default the largest.
+
+    `layout` must differ from theirs in nothing that moves an entry to another slot.
+    """
+    capacity = max(capacity or 0, *(a.capacity for a in arrays))
+    if not layout.has_fixed_capacity:
+        lengths = _lengths(layout, capacity, arrays)
+        arrays = [_padded(a, layout, lengths) for a in arrays]
+    pattern, values = stack_leaves([(a.pattern, a.buffer) for a in arrays], batch_shape)
+    return SparseArray(layout, pattern, values)
+
+
+def _lengths(layout: Layout, capacity: int, arrays: Sequence[SparseArray]) -> list[tuple[int, int]]:
+    """The length of each level's positions, and its slots."""
+    lengths, slots = [], 1
+    for k, level in enumerate(layout.levels[: layout.split]):
+        kind, room = LEVEL_TYPES[level.kind], 0
+        if kind.has_positions:
+            longest = max(len(a.pattern.coordinates[k]) for a in arrays)
+            room = max(level_room(layout, k, slots, capacity), longest)
+        length, slots = kind.lengths(level, layout.sizes[k], slots, room)
+        lengths.append((length, slots))
+    return lengths
+
+
+def _padded(a: SparseArray, layout: Layout, lengths: Sequence[tuple[int, int]]) -> SparseArray:
+    levels = a.pattern.open(a.layout)
+    pattern = Pattern(
+        tuple(level.padded_positions(n) for level, (n, _) in zip(levels, lengths)),
+        tuple(
+            None if level.coordinates is None else fit(level.coordinates, slots)
+            for level, (_, slots) in zip(levels, lengths)
+        ),
+    )
+    return SparseArray(layout, pattern, fit(to_host(a.buffer), lengths[-1][1]))
+
+
+def walk_all(a: SparseArray) -> Entries:
+    """The entries of a whole batch, whose batch axes are dimensions like the others."""
+    if not a.n_batch:
+        return walk(a)
+    batch, count = a.batch_shape, math.prod(a.batch_shape)
+    seen: list[Entries] = []
+
+    def arrays(member: SparseArray) -> tuple[Any, ...]:
+        seen.append(entries := walk(member))
+        return entries.coords, entries.values, entries.mask
+
+    def flat(x: Array) -> Array:
+        slots, *rest = x.shape[len(batch) :]
+        return to_host(x).reshape(count * slots, *rest)
+
+    coords, values, mask = jax.tree.map(flat, map_to_arrays(arrays, a))
+    owner = arange(len(values), *coords, mask) // max(len(values) // max(count, 1), 1)
+    return dataclasses.replace(
+        seen[0],
+        shape=a.shape,
+        coords=(*unravel(owner, batch), *coords),
+        values=values,
+        mask=mask,
+        sorted_by=tuple(range(len(batch))) + tuple(len(batch) + d for d in seen[0].sorted_by),
+        packed=False,
+    )

@@ -1,0 +1,208 @@
+"""Walking: from any format's buffers to a plain list of coordinates and values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jsparse.primitives.arrays import (
+    Array,
+    arange,
+    both,
+    cast,
+    index_dtype,
+    namespace,
+    on_host,
+    to_host,
+)
+from jsparse.storage.array import SparseArray
+from jsparse.storage.layout import Shape, dimension_order
+from jsparse.storage.levels import StoredLevel
+
+
+@dataclasses.dataclass(frozen=True)
+class Entries:
+    """One member's entries by dimension, in no particular format. `pack` stores them.
+
+    Attributes:
+        shape: The member's shape.
+        coords: For each dimension, a `[slots]` array; None for a feature, which `values` spans.
+            Coordinates that the mask lets through are in range; the others may be anything.
+        values: `[slots, *features]`, the features in the order of their dimensions.
+        mask: Which slots hold entries; None for all.
+        sorted_by: Dimensions by which the entries are known to ascend, the slowest first.
+        distinct: Whether no two entries are known to have the same coordinates.
+        packed: Whether the slots that hold entries are known to come first.
+    """
+
+    shape: Shape
+    coords: tuple[Array, ...]
+    values: Array
+    mask: Array = None
+    sorted_by: tuple[int, ...] = ()
+    distinct: bool = False
+    packed: bool = False
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        """The dimensions that have no coordinates."""
+        return tuple(dim for dim, coordinate in enumerate(self.coords) if coordinate is None)
+
+    def keep(self, mask: Array) -> Entries:
+        """Only the entries where `mask` holds."""
+        return dataclasses.replace(self, mask=both(self.mask, mask), packed=False)
+
+    def explode(self, dims: Iterable[int] | None = None) -> Entries:
+        """Gives coordinates to these features, or to all: each element becomes an entry."""
+        features = self.features
+        dims = features if dims is None else [d for d in dims if d in features]
+        if not dims:
+            return self
+        staying = [d for d in features if d not in dims]
+        values = self.values.transpose(0, *(1 + features.index(d) for d in (*dims, *staying)))
+        outer, like = values.shape[: 1 + len(dims)], (*self.coords, self.mask)
+        coords = [_flat(c, outer, 0) for c in self.coords]
+        for axis, dim in enumerate(dims, 1):
+            coords[dim] = _flat(arange(self.shape[dim], *like), outer, axis)
+        whole = self.distinct and len(self.sorted_by) == len(self.shape) - len(features)
+        return dataclasses.replace(
+            self,
+            coords=tuple(coords),
+            values=values.reshape(math.prod(outer), *values.shape[len(outer) :]),
+            mask=_flat(self.mask, outer, 0),
+            sorted_by=self.sorted_by + (tuple(dims) if whole else ()),
+        )
+
+
+def _flat(x: Array, shape: Shape, axis: int) -> Array:
+    """A vector laid along one axis of `shape`, repeated along the others, flattened."""
+    return None if x is None else _broadcast_flat(_along(x, axis, len(shape)), shape)
+
+
+def _broadcast_flat(x: Array, shape: Shape) -> Array:
+    return namespace(x).broadcast_to(x, shape).reshape(math.prod(shape))
+
+
+def _along(x: Array, axis: int, ndim: int) -> Array:
+    return x.reshape((1,) * axis + (len(x),) + (1,) * (ndim - axis - 1))
+
+
+def level_coordinates(levels: Sequence[StoredLevel], like: Array = None) -> list[Array]:
+    """For each of these levels, the coordinate of every position of the last."""
+    coords: list[Array] = []
+    position = None
+    if levels and not on_host(like) and not levels[-1].has_coordinates:
+        position = arange(levels[-1].reach.slots, like)  # Not a constant of the program.
+    for k, level in reversed(list(enumerate(levels))):
+        coords.insert(0, level.coordinate(position))
+        if k:
+            position = level.parent(position)
+    return coords
+
+
+def window_of(a: SparseArray, dim: int) -> tuple[Array, Array]:
+    """The offset and stride of one dimension of one member: Python ints where static."""
+    slices = a.layout.encoding.slices
+    if slices is None:
+        return 0, 1
+    offset, stride, window = slices[dim].offset, slices[dim].stride, to_host(a.pattern.window)
+    return window[0, dim] if offset is None else offset, window[
+        1, dim
+    ] if stride is None else stride
+
+
+def is_windowed(a: SparseArray, dim: int) -> bool:
+    """Whether `a` shows less of this dimension than its buffers hold, or shifts it."""
+    slices, layout = a.layout.encoding.slices, a.layout
+    return slices is not None and (
+        (slices[dim].offset, slices[dim].stride) != (0, 1)
+        or layout.shape[dim] != layout.stored_shape[dim]
+    )
+
+
+def into_window(a: SparseArray, dim: int, coordinate: Array) -> tuple[Array, Array]:
+    """A parent's coordinates as the view's, and which of them the view shows."""
+    offset, stride = window_of(a, dim)
+    shifted = coordinate - offset
+    inside = shifted >= 0
+    if not (isinstance(stride, int) and stride == 1):
+        inside, shifted = inside & (shifted % stride == 0), shifted // stride
+    return shifted, inside & (shifted < a.layout.shape[dim])
+
+
+def visible_values(a: SparseArray) -> Array:
+    """One member's value buffer, with its features cut to the view's window."""
+    values, layout = to_host(a.buffer), a.layout
+    for axis, level in enumerate(layout.levels[layout.split :], 1):
+        if is_windowed(a, level.dim):
+            offset, stride = window_of(a, level.dim)
+            index = offset + stride * arange(layout.shape[level.dim], offset, stride)
+            xp, inside = namespace(values, index), (index >= 0) & (index < values.shape[axis])
+            taken = xp.take(values, index, axis=axis, mode="clip")
+            values = xp.where(_along(inside, axis, values.ndim), taken, np.zeros((), values.dtype))
+    return values
+
+
+def spread(a: SparseArray) -> tuple[list[Array], Array, Array]:
+    """One member's coordinates by dimension, values and mask, all of the values' rank.
+
+    Coordinates and mask broadcast to the values. The mask is None if all slots hold entries.
+    """
+    layout, values = a.layout, visible_values(a)
+    levels = a.pattern.open(layout)
+    like = next(map(to_host, a.pattern.buffers()), None)
+    by_level = [_along(c, 0, values.ndim) for c in level_coordinates(levels, like)]
+    by_level += [_along(arange(n, like), k, values.ndim) for k, n in enumerate(values.shape) if k]
+    mask = levels[-1].reach.mask if levels else None
+    mask = None if mask is None else _along(mask, 0, values.ndim)
+    coords = []
+    for dim, size in enumerate(layout.stored_shape):
+        parts = [
+            cast(c, index_dtype(size)) * level.floordiv if level.floordiv else c
+            for level, c in zip(layout.levels, by_level)
+            if level.dim == dim
+        ]
+        coordinate = functools.reduce(lambda x, y: x + y, parts)
+        if dim in layout.overhang:
+            mask = both(mask, (coordinate >= 0) & (coordinate < size))
+        if is_windowed(a, dim) and dim not in layout.features:
+            coordinate, inside = into_window(a, dim, coordinate)
+            mask = both(mask, inside)
+        coords.append(coordinate)
+    return coords, values, mask
+
+
+def walk(a: SparseArray) -> Entries:
+    """The entries of one member. Blocks are taken apart; features stay whole.
+
+    Without blocks, slots keep their places. Concrete buffers on the CPU give NumPy arrays.
+    """
+    layout = a.layout
+    coords, values, mask = spread(a)
+    inner = list(enumerate(layout.levels[layout.split :], 1))
+    blocks = [axis for axis, level in inner if not level.is_whole]
+    features = sorted((level.dim, axis) for axis, level in inner if level.is_whole)
+    axes = (0, *blocks, *(axis for _, axis in features))
+    outer = tuple(values.shape[axis] for axis in (0, *blocks))
+
+    def flat(x: Array) -> Array:
+        x = x.transpose(axes)
+        return _broadcast_flat(x.reshape(x.shape[: len(outer)]), outer)
+
+    values = values.transpose(axes)
+    sorted_by, _ = dimension_order([lv for lv in layout.levels if lv.dim not in layout.features])
+    if blocks and not layout.distinct:
+        sorted_by, _ = dimension_order(layout.levels[: layout.split])
+    return Entries(
+        layout.shape,
+        tuple(None if dim in layout.features else flat(c) for dim, c in enumerate(coords)),
+        values.reshape(math.prod(outer), *values.shape[len(outer) :]),
+        None if mask is None else flat(mask),
+        sorted_by=sorted_by if layout.ordered else (),
+        distinct=layout.distinct,
+        packed=not (layout.is_loose or layout.is_view or layout.overhang),
+    )

@@ -1,0 +1,177 @@
+"""What follows from one batch member's encoding and shape: the pytree's static metadata."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jsparse.encoding import Encoding, Level
+from jsparse.primitives.arrays import has_x64, index_dtype
+
+Shape = tuple[int, ...]
+
+
+class Layout:
+    """One member's encoding and shape, with the properties that operations ask for.
+
+    Attributes:
+        shape: The member's shape; for a view, the window's.
+        stored_shape: The shape that the buffers describe; for a view, the parent's.
+        sizes: The size of each level.
+        split: How many levels tell entries apart. The rest are dense and make up an entry.
+        lead: How many dense levels come first. Their positions are the segments of a stream.
+        features: The dimensions that lie whole inside an entry, in level order.
+        overhang: The dimensions whose levels reach past the shape.
+        distinct: Whether no two entries can have the same coordinates.
+        ordered: Whether slots ascend by level coordinates.
+        is_stream: Whether the buffers are one list of positions and a coordinate per entry and level.
+    """
+
+    def __init__(self, encoding: Encoding, shape: Shape, stored_shape: Shape) -> None:
+        self.encoding, self.shape, self.stored_shape = encoding, shape, stored_shape
+        self._key = (encoding, shape, stored_shape)
+        self._hash = hash(self._key)
+        self.levels = levels = encoding.levels
+        self.sizes = tuple(level.size(stored_shape) for level in levels)
+        sparse = [k for k, level in enumerate(levels) if level.kind != "dense"]
+        self.split = sparse[-1] + 1 if sparse else len(levels)
+        self.lead = sparse[0] if sparse else max(len(levels) - 1, 0)
+        self.entry_shape = self.sizes[self.split :]
+        self.segments = math.prod(self.sizes[: self.lead])
+        self.features = tuple(level.dim for level in levels[self.split :] if level.is_whole)
+        self.has_blocks = len(self.features) < len(self.entry_shape)
+        self.overhang = tuple(
+            level.dim
+            for level, size in zip(levels, self.sizes)
+            if stored_shape[level.dim] % (level.mod or 1) or size < (level.m or 0)
+        )
+        self.is_view = encoding.slices is not None
+        kinds = [level.kind for level in levels[: self.split]]
+        self.is_loose = "loose_compressed" in kinds
+        self.has_fixed_capacity = not self.is_loose and "compressed" not in kinds
+        runs = all(
+            level.unique or following.kind == "singleton"
+            for level, following in itertools.pairwise(levels[: self.split])
+        )
+        self.distinct = runs and (not sparse or levels[sparse[-1]].unique)
+        self.ordered = runs and not self.is_loose and all(level.ordered for level in levels)
+        self.is_stream = not self.is_view and kinds[self.lead :] == ["compressed"] + [
+            "singleton"
+        ] * (self.split - self.lead - 1)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Layout) and self._key == other._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple:
+        return layout_of, self._key
+
+    def __repr__(self) -> str:
+        return f"{self.shape} {self.encoding}"
+
+    def with_encoding(self, encoding: Encoding) -> Layout:
+        """The same shapes under another encoding."""
+        return layout_of(encoding, self.shape, self.stored_shape)
+
+    @functools.cached_property
+    def for_new_values(self) -> Layout:
+        """This layout without the claims about values that an operation may falsify."""
+        return self.with_encoding(self.encoding.replace(explicit_val=None, implicit_val=None))
+
+    @functools.cached_property
+    def blocks(self) -> dict[int, int]:
+        """The block size of each blocked dimension."""
+        return {level.dim: level.mod for level in self.levels if level.mod}
+
+    @functools.cached_property
+    def grid(self) -> Layout:
+        """The same buffers without block maps: each place in a block is a further, last dimension."""
+        inner = {dim: len(self.shape) + k for k, dim in enumerate(sorted(self.blocks))}
+        levels = [
+            dataclasses.replace(
+                level, dim=inner[level.dim] if level.mod else level.dim, floordiv=None, mod=None
+            )
+            for level in self.levels
+        ]
+        shape = dict(zip((level.dim for level in levels), self.sizes))
+        return layout_of(
+            self.encoding.replace(levels=levels), tuple(shape[d] for d in sorted(shape))
+        )
+
+    def transposed(self, axes: Sequence[int]) -> Layout:
+        """The layout under which the same buffers hold the transpose."""
+        shape, stored = (tuple(s[axis] for axis in axes) for s in (self.shape, self.stored_shape))
+        return layout_of(self.encoding.transposed(axes), shape, stored)
+
+    def with_entry_shape(self, entry_shape: Shape) -> Layout:
+        """The layout whose entries have this shape: features are resized, added or removed."""
+        layout = self.for_new_values
+        if entry_shape == self.entry_shape:
+            return layout
+        inner = self.levels[self.split :]
+        sizes = dict(itertools.zip_longest(inner, entry_shape[: len(inner)]))
+        if self.is_view or any(
+            level.mod not in (None, n) or level.floordiv for level, n in sizes.items()
+        ):
+            raise ValueError(
+                f"each entry must keep the shape {self.entry_shape} here, but has {entry_shape}."
+            )
+        resized = {level.dim: n for level, n in sizes.items() if level.is_whole}
+        dims = [d for d in range(len(self.shape)) if resized.get(d, 0) is not None]
+        levels = [
+            dataclasses.replace(level, dim=dims.index(level.dim))
+            for level in self.levels
+            if level.dim in dims
+        ]
+        extra = entry_shape[len(inner) :]
+        shape = tuple(resized.get(d, self.shape[d]) for d in dims) + extra
+        return layout_of(layout.encoding.replace(levels=levels).with_features(len(extra)), shape)
+
+
+def layout_of(encoding: Encoding, shape: Shape, stored_shape: Shape | None = None) -> Layout:
+    """The layout of a member; equal layouts are nearly always one object."""
+    return _intern(encoding, shape, shape if stored_shape is None else stored_shape)
+
+
+_intern = functools.lru_cache(maxsize=4096)(Layout)
+
+
+def new_layout(encoding: Encoding, shape: Shape) -> Layout:
+    """The layout for a member about to be built; refuses one that cannot be."""
+    if encoding.slices:
+        raise ValueError(
+            "an encoding with slices describes a view of another array, so nothing can be built "
+            "in it. Build the array without the slices, then call js.slice."
+        )
+    index_dtype(*shape)
+    return layout_of(encoding, shape)
+
+
+def dimension_order(levels: Sequence[Level]) -> tuple[tuple[int, ...], bool]:
+    """The dimensions that an order by these levels is an order by, and whether it is no more."""
+    dims, k = [], 0
+    while k < len(levels):
+        level = levels[k]
+        joined = level.floordiv and k + 1 < len(levels) and levels[k + 1].dim == level.dim
+        if not (level.is_whole or joined):
+            break
+        dims.append(level.dim)
+        k += 2 if joined else 1
+    return tuple(dims), k == len(levels)
+
+
+def buffer_dtype(width: int, bound: int) -> np.dtype:
+    """The dtype of an index buffer of this `posWidth` or `crdWidth`, whose values reach `bound`."""
+    if width == 64 and not has_x64():
+        raise ValueError(
+            "a posWidth or crdWidth of 64 needs 64-bit types, which are off. "
+            "Call jax.config.update('jax_enable_x64', True) first, or use a width of 32."
+        )
+    return np.dtype(f"uint{width}") if width else index_dtype(bound)
