@@ -204,3 +204,8 @@ def permuted(entries: Entries, axes: Sequence[int]) -> Entries:
         values=entries.values.transpose(0, *inner),
         sorted_by=tuple(axes.index(dim) for dim in entries.sorted_by),
     )
+
+
+def pairs(function: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
+    """`function` of every item of `x` with every item of `y`, the latter running fastest."""
+    return function(x[:, None], y[None, :]).reshape(len(x) * len(y))

@@ -138,9 +138,9 @@ def reshape(
     if order == "F" and shape != a.shape:
         return transpose(reshape(transpose(a), shape[::-1]), format=format, capacity=capacity)
     layout, rank = a.layout, len(a.layout.shape)
-    if shape[-rank:] == layout.shape and _may_be_batch(a, shape):
-        if math.prod(shape[:-rank]) == math.prod(a.batch_shape):
-            return _formatted(with_batch_shape(a, shape[:-rank]), format, capacity)
+    same_members = shape[-rank:] == layout.shape and _may_be_batch(a, shape)
+    if same_members and math.prod(shape[:-rank]) == math.prod(a.batch_shape):
+        return _formatted(with_batch_shape(a, shape[:-rank]), format, capacity)
     used, n = _common_batch(a, shape)
     a, member = with_batch_shape(a, shape[:n] + a.batch_shape[used:]), shape[n:]
     index_dtype(*member)
