@@ -25,16 +25,18 @@ from jsparse.ops.elementwise import (
 from jsparse.ops.freezing import freeze, unfreeze
 from jsparse.ops.indexing import getitem
 from jsparse.ops.inspection import count_entries, entries, locate
-from jsparse.ops.joining import block_diag, concatenate, kron, pad
+from jsparse.ops.joining import block_diag, concatenate, kron
 from jsparse.ops.mapping import map_linear, map_values, with_values
 from jsparse.ops.merging import merge
+from jsparse.ops.padding import pad
 from jsparse.ops.partition import split_rows
 from jsparse.ops.products import matmul, sddmm
+from jsparse.ops.pruning import top_k
 from jsparse.ops.randomness import random
 from jsparse.ops.reductions import reduce
 from jsparse.ops.regrowth import regrow
 from jsparse.ops.reshaping import broadcast_to, matrix_transpose, reshape, reverse_axes, transpose
-from jsparse.ops.selection import eliminate_zeros, select, top_k, tril, triu
+from jsparse.ops.selection import eliminate_zeros, select, tril, triu
 from jsparse.ops.softmaxes import log_softmax, logsumexp, softmax
 from jsparse.ops.stacking import stack
 from jsparse.ops.updating import At

@@ -123,28 +123,32 @@ def scatter(
     Several leading axes take a tuple of sizes and one of indices. An index that is negative or
     too large is dropped.
     """
-    sizes, indices = (
-        (tuple(size), tuple(index)) if isinstance(size, Sequence) else ((size,), (index,))
-    )
-    shape = sizes + values.shape[indices[0].ndim :]
+    sizes, indices = (size, tuple(index)) if isinstance(size, Sequence) else ([size], (index,))
     dtype = accumulator(values.dtype) if mode == "add" else values.dtype
-    if on_host(*indices, values):
-        out = np.full(shape, fill, dtype)
-        keep = np.logical_and.reduce([(i >= 0) & (i < n) for i, n in zip(indices, sizes)])
-        if not keep.all():
-            indices, values = tuple(i[keep] for i in indices), values[keep]
-        if mode == "set":
-            out[indices] = values
-        else:
-            with np.errstate(invalid="ignore", over="ignore"):
-                ufunc = {"add": np.add, "max": np.maximum, "min": np.minimum}[mode]
-                ufunc.at(out, indices, cast(values, dtype))
-        return cast(out, values.dtype)
-    result = jnp.full(shape, fill, dtype)
-    if result.size and values.size:
-        update = getattr(result.at[indices], mode)
-        result = update(cast(values, dtype), mode="drop", wrap_negative_indices=False)
-    return cast(result, values.dtype)
+    out = namespace(*indices, values).full((*sizes, *values.shape[indices[0].ndim :]), fill, dtype)
+    return cast(_update(out, indices, cast(values, dtype), mode), values.dtype)
+
+
+def add_at(out: Array, index: Array, values: Array) -> Array:
+    """`out` with `values` added at `index`, as in `scatter`. A NumPy `out` is changed in place."""
+    return _update(out, (index,), values, "add")
+
+
+def _update(out: Array, indices: tuple[Array, ...], values: Array, mode: str) -> Array:
+    if not (out.size and values.size):
+        return out
+    if not on_host(out, *indices, values):
+        update = getattr(jnp.asarray(out).at[indices], mode)
+        return update(values, mode="drop", wrap_negative_indices=False)
+    keep = np.logical_and.reduce([(i >= 0) & (i < n) for i, n in zip(indices, out.shape)])
+    if not keep.all():
+        indices, values = tuple(i[keep] for i in indices), values[keep]
+    if mode == "set":
+        out[indices] = values
+    else:
+        with np.errstate(invalid="ignore", over="ignore"):
+            {"add": np.add, "max": np.maximum, "min": np.minimum}[mode].at(out, indices, values)
+    return out
 
 
 def prefix_sums(counts: Array, dtype: Any = None) -> Array:

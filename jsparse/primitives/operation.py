@@ -7,6 +7,7 @@ all members in one call.
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -85,7 +86,19 @@ class Operation:
         if not on_host(*operands):
             return self.bind(*operands, mapped=(), kernels=choice, **params)
         native = _prefers_native(choice, self.work(*operands, **params), SMALL_ON_HOST)
-        return (self.native if native else self.portable)(cpu.Site(), *operands, **params)
+        return self._run(native, choice, cpu.Site(), *operands, **params)
+
+    def _run(
+        self, native: bool, choice: str, site: cpu.Site, *operands: Array, **params: Any
+    ) -> Sequence[Array]:
+        if native:
+            try:
+                return self.native(site, *operands, **params)
+            except ImportError as error:
+                if choice == "native":
+                    raise
+                _do_without_kernels(error)
+        return self.portable(site, *operands, **params)
 
     def bind(self, *operands: Array, **params: Any) -> Sequence[Array]:
         """Binds the primitive itself, to operands that may have batch axes."""
@@ -120,7 +133,7 @@ class Operation:
             and sharding.runs_here_alone(ctx)
             and _prefers_native(kernels, site.members * self.work(*shapes, **params), SMALL_TRACED)
         )
-        member = functools.partial(self.native if native else self.portable, site, **params)
+        member = functools.partial(self._run, native, kernels, site, **params)
 
         def lowered(*operands: Array) -> Sequence[Array]:
             # The barrier keeps XLA from folding index arithmetic on a frozen pattern, slowly.
@@ -188,7 +201,16 @@ def _opaque(x: Array) -> Array:
 def _prefers_native(choice: str, work: int, small: int) -> bool:
     if choice == "portable" or not work:
         return False
-    return choice == "native" or (work >= small and cpu.available())
+    return choice == "native" or (work >= small and not _import_errors)
+
+
+_import_errors: list[str] = []
+
+
+def _do_without_kernels(error: ImportError) -> None:
+    _import_errors.append(str(error))
+    message = f"jsparse cannot compile its CPU kernels, and uses jax.lax, which is slower: {error}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 @functools.lru_cache(maxsize=1024)

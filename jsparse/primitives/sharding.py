@@ -78,3 +78,10 @@ def lower(function: Callable[..., Any], ctx: Any, values: Sequence[Any]) -> Any:
     with automatic():
         bare = ctx.replace(avals_in=plain(ctx.avals_in), avals_out=plain(ctx.avals_out))
         return mlir.lower_fun(function, multiple_results=True)(bare, *values)
+
+
+def like_operand(cotangent: Array, aval: Any) -> Array:
+    """A cotangent laid out over the explicit mesh axes as its operand is."""
+    if spec_of(jax.typeof(cotangent)) == spec_of(aval):
+        return cotangent
+    return jax.sharding.reshard(cotangent, aval.sharding)

@@ -20,7 +20,7 @@ from jsparse.primitives.arrays import (
     to_host,
 )
 from jsparse.storage.array import SparseArray
-from jsparse.storage.layout import Shape, dimension_order
+from jsparse.storage.layout import Layout, Shape, dimension_order
 from jsparse.storage.levels import StoredLevel
 
 
@@ -206,3 +206,14 @@ def walk(a: SparseArray) -> Entries:
         distinct=layout.distinct,
         packed=not (layout.is_loose or layout.is_view or layout.overhang),
     )
+
+
+def unwalk(values: Array, layout: Layout, capacity: int) -> Array:
+    """Values in the shape that `walk` gives them, as a value buffer. Further axes stay last."""
+    inner = list(enumerate(layout.levels[layout.split :], 1))
+    blocks = [axis for axis, level in inner if not level.is_whole]
+    features = [axis for _, axis in sorted((lv.dim, axis) for axis, lv in inner if lv.is_whole)]
+    outer = (capacity, *(layout.entry_shape[axis - 1] for axis in blocks))
+    values = values.reshape(outer + values.shape[1:])
+    axes = np.argsort([0, *blocks, *features]).tolist()
+    return values.transpose(*axes, *range(len(axes), values.ndim))

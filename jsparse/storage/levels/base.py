@@ -100,6 +100,13 @@ class StoredLevel(abc.ABC):
     def parent(self, position: Array) -> Array:
         """The parents of positions; None stands for all of them, in order."""
 
+    @abc.abstractmethod
+    def descend(self, bounds: Array) -> Array:
+        """Where the children of each parent in `bounds` begin; None stands for all, and the end.
+
+        Of no use for a level with gaps.
+        """
+
     def coordinate(self, position: Array) -> Array:
         """The coordinates at positions; None stands for all of them, in order."""
         return cast(take(self.coordinates, position), index_dtype(self.size))

@@ -55,6 +55,9 @@ class Compressed(StoredLevel):
     def parent(self, position: Array) -> Array:
         return take(self._parents, position)
 
+    def descend(self, bounds: Array) -> Array:
+        return take(self.segments, bounds)
+
     @staticmethod
     def pack(level: Level, size: int, packing: Packing) -> Packed:
         bounds, slots = packing.parents.bounds, packing.parents.slots

@@ -30,6 +30,9 @@ class Dense(StoredLevel):
     def parent(self, position: Array) -> Array:
         return self._listed(position) // max(self.fan_out, 1)
 
+    def descend(self, bounds: Array) -> Array:
+        return (arange(self.above.slots + 1) if bounds is None else bounds) * self.fan_out
+
     def coordinate(self, position: Array) -> Array:
         position = self._listed(position)
         return position if self.above.slots == 1 else position % max(self.size, 1)

@@ -20,6 +20,9 @@ class Singleton(StoredLevel):
     def parent(self, position: Array) -> Array:
         return position
 
+    def descend(self, bounds: Array) -> Array:
+        return bounds
+
     @staticmethod
     def pack(level: Level, size: int, packing: Packing) -> Packed:
         nodes = packing.parents

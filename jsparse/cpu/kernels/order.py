@@ -1,0 +1,87 @@
+"""One pass of a counting sort, and the sum of runs of equal keys."""
+
+from typing import Any
+
+from jsparse.cpu.intrinsics import clamp, place, share, unpacker, within
+from jsparse.cpu.kernels import INDEX, Body
+
+
+def bucket(n_cargo: int) -> Body:
+    """Moves the first `count` slots of the cargo to the buckets that their digits name, stably.
+
+    Each part counts its slots (phase 0); the counts become offsets (1); each part moves its own (2).
+    """
+    buffers = unpacker(INDEX, INDEX, [INDEX] * n_cargo, INDEX, [INDEX] * n_cargo, INDEX)
+
+    def kernel(task: Any) -> None:
+        count, digits, cargo, positions, moved, offsets = buffers(task)
+        phase, part, parts = place(task)
+        buckets = len(positions) - 1
+        low, high = share(clamp(count[0], 0, len(digits)), part, parts)
+        own = part * buckets
+        if phase == 0:
+            for digit in range(buckets):
+                offsets[own + digit] = 0
+            for slot in range(low, high):
+                if within(digits[slot], buckets):
+                    offsets[own + digits[slot]] += 1
+        elif phase == 1 and part == 0:
+            start = 0
+            for digit in range(buckets):
+                positions[digit] = start
+                other = digit
+                while other < len(offsets):
+                    start, offsets[other] = start + offsets[other], start
+                    other += buckets
+            positions[buckets] = start
+        elif phase == 2:
+            for slot in range(low, high):
+                digit = digits[slot]
+                if within(digit, buckets):
+                    target = offsets[own + digit]
+                    offsets[own + digit] = target + 1
+                    for k in range(n_cargo):
+                        moved[k][target] = cargo[k][slot]
+            low, high = share(len(digits) - positions[buckets], part, parts)
+            for k in range(n_cargo):
+                for slot in range(positions[buckets] + low, positions[buckets] + high):
+                    moved[k][slot] = 0
+
+    return kernel
+
+
+def sum_runs(n_keys: int, dtype: str) -> Body:
+    """Each part counts the runs in its segments (phase 0), then writes one slot for each (1)."""
+    buffers = unpacker(INDEX, [INDEX] * n_keys, dtype, INDEX, [INDEX] * n_keys, dtype, INDEX)
+
+    def kernel(task: Any) -> None:
+        positions, keys, values, new_positions, new_keys, sums, counts = buffers(task)
+        phase, part, parts = place(task)
+        first, last = share(len(positions) - 1, part, parts)
+        slots, out = len(values), 0
+        for earlier in range(part if phase else 0):
+            out += counts[earlier]
+        end = clamp(positions[first], 0, slots)
+        for segment in range(first, last):
+            begin, end = end, clamp(positions[segment + 1], end, slots)
+            if phase:
+                new_positions[segment] = out
+            for slot in range(begin, end):
+                starts = slot == begin
+                for k in range(n_keys):
+                    starts |= keys[k][slot] != keys[k][clamp(slot - 1, 0, slot)]
+                out += starts
+                if phase and out <= slots:
+                    for k in range(n_keys):
+                        new_keys[k][out - 1] = keys[k][slot]
+                    sums[out - 1] = values[slot] if starts else sums[out - 1] + values[slot]
+        if not phase:
+            counts[part] = out
+        elif part == parts - 1:
+            new_positions[last] = out
+            for slot in range(clamp(out, 0, slots), slots):
+                sums[slot] = 0
+                for k in range(n_keys):
+                    new_keys[k][slot] = 0
+
+    return kernel

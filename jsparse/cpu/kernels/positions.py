@@ -1,0 +1,65 @@
+"""Positions to segment ids, and back."""
+
+from typing import Any
+
+from jsparse.cpu.intrinsics import clamp, place, unpacker, within
+from jsparse.cpu.kernels import INDEX, Body
+from jsparse.cpu.kernels.segments import boundary
+
+
+def expand(loose: bool) -> Body:
+    """`ids[slot]` is the segment that holds the slot, or -1."""
+    buffers = unpacker(INDEX, INDEX)
+
+    def scattered(task: Any) -> None:
+        positions, ids = buffers(task)
+        for slot in range(len(ids)):
+            ids[slot] = -1
+        for segment in range(len(positions) // 2):
+            begin = clamp(positions[2 * segment], 0, len(ids))
+            for slot in range(begin, clamp(positions[2 * segment + 1], begin, len(ids))):
+                ids[slot] = segment
+
+    def contiguous(task: Any) -> None:
+        positions, ids = buffers(task)
+        _, part, parts = place(task)
+        first, low = boundary(positions, len(ids), part, parts)
+        last, high = boundary(positions, len(ids), part + 1, parts)
+        for segment in range(first, clamp(last + 1, 0, len(positions) - 1)):
+            slot = clamp(positions[segment], low, high)
+            end = clamp(positions[segment + 1], slot, high)
+            # Eight at a time leaves short segments no branch; the next overwrites the excess.
+            while slot + 8 <= high:
+                for lane in range(8):
+                    ids[slot + lane] = segment
+                slot += 8
+                if slot >= end:
+                    break
+            while slot < end:
+                ids[slot] = segment
+                slot += 1
+        for slot in range(low if part == 0 else 0):
+            ids[slot] = -1
+        for slot in range(high if part == parts - 1 else len(ids), len(ids)):
+            ids[slot] = -1
+
+    return scattered if loose else contiguous
+
+
+def tally() -> Body:
+    """`positions[s]` is how many ids lie in `0 .. s - 1`."""
+    buffers = unpacker(INDEX, INDEX)
+
+    def kernel(task: Any) -> None:
+        ids, positions = buffers(task)
+        for segment in range(len(positions)):
+            positions[segment] = 0
+        for slot in range(len(ids)):
+            if within(ids[slot], len(positions) - 1):
+                positions[ids[slot] + 1] += 1
+        count = 0
+        for segment in range(len(positions)):
+            count += positions[segment]
+            positions[segment] = count
+
+    return kernel

@@ -1,0 +1,42 @@
+"""Reductions within segments."""
+
+from typing import Any
+
+from jsparse.cpu.intrinsics import choose, clamp, place, share, size, unpacker
+from jsparse.cpu.kernels import INDEX, Body
+from jsparse.cpu.kernels.segments import span
+
+
+def spread(dtype: str, step: int, maximum: bool, scalar: bool) -> Body:
+    """Gives every slot the sum or the maximum of its segment. Slots in no segment get 0."""
+    buffers = unpacker(INDEX, dtype, dtype)
+
+    def kernel(task: Any) -> None:
+        positions, values, out = buffers(task)
+        phase, part, parts = place(task)
+        width = 1 if scalar else size(task, 0)
+        slots = len(values) // width
+        if step == 2 and phase == 0:
+            low, high = share(len(out), part, parts)
+            for k in range(low, high):
+                out[k] = 0
+            return
+        first, last, low, high = span(positions, step, slots, part, parts)
+        for k in range(low * width if part == 0 else 0):
+            out[k] = 0
+        for k in range(high * width if part == parts - 1 else len(out), len(out)):
+            out[k] = 0
+        for segment in range(first, last):
+            begin = clamp(positions[step * segment], 0, slots)
+            end = clamp(positions[step * segment + 1], begin, slots)
+            for k in range(width if begin < end else 0):
+                reduced = values[begin * width + k]
+                for slot in range(begin + 1, end):
+                    value = values[slot * width + k]
+                    reduced = (
+                        choose(value > reduced, value, reduced) if maximum else reduced + value
+                    )
+                for slot in range(begin, end):
+                    out[slot * width + k] = reduced
+
+    return kernel

@@ -1,0 +1,37 @@
+"""Dividing a list of segments among tasks."""
+
+from typing import Any
+
+from numba.extending import register_jitable
+
+from jsparse.cpu.intrinsics import clamp, share
+
+helper = register_jitable(error_model="numpy", _nrt=False, forceinline=True)
+
+
+@helper
+def boundary(positions: Any, slots: int, part: int, parts: int) -> tuple[int, int]:
+    """The (segment, slot) at which a part begins, if all get as many segments plus entries."""
+    segments = len(positions) - 1
+    first = clamp(positions[0], 0, slots)
+    last = clamp(positions[segments], first, slots)
+    target = first + (last - first + segments) * part // parts
+    low, high = 0, segments
+    while low < high:
+        middle = (low + high) >> 1
+        if clamp(positions[middle + 1], first, last) + middle < target:
+            low = middle + 1
+        else:
+            high = middle
+    return low, clamp(target - low, first, last)
+
+
+@helper
+def span(positions: Any, step: int, slots: int, part: int, parts: int) -> tuple[int, int, int, int]:
+    """A part's segments `first .. last` and slots `low .. high`. It may begin `last` too."""
+    if step == 2:
+        first, last = share(len(positions) // 2, part, parts)
+        return first, last, 0, slots
+    first, low = boundary(positions, slots, part, parts)
+    last, high = boundary(positions, slots, part + 1, parts)
+    return first, last, low, high

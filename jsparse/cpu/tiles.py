@@ -1,0 +1,174 @@
+"""A tile: a stretch of a row, held in vector registers.
+
+A tile of `count` vectors covers any width from `(count - 1) * lanes` to `count * lanes`, because
+its last vector is laid against the end and may overlap the one before. So a few compiled tiles
+serve every width, with no masks and no remainder loop.
+"""
+
+import functools
+import operator
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from jsparse.cpu.intrinsics import I32, I64, WORD, address_in
+
+FLAGS = ("contract", "reassoc")
+
+
+class Tile(types.Type):
+    """`rows` times `count` vectors of `lanes` floats."""
+
+    def __init__(self, dtype: Any, lanes: int, count: int, rows: int = 1) -> None:
+        self.dtype, self.lanes, self.count, self.rows = dtype, lanes, count, rows
+        self.element = ir.FloatType() if dtype == types.float32 else ir.DoubleType()
+        self.vector = ir.VectorType(self.element, lanes)
+        super().__init__(f"tile({dtype}, {lanes}, {count}, {rows})")
+
+    def split(self, builder: Any, value: Any) -> list[Any]:
+        """The vectors of a tile."""
+        return [builder.extract_value(value, k) for k in range(self.rows * self.count)]
+
+    def offsets(self, builder: Any, width: Any) -> list[Any]:
+        """Where each vector of a row begins."""
+        last = builder.sub(width, I64(self.lanes)) if self.count > 1 else I64(0)
+        return [I64(k * self.lanes) for k in range(self.count - 1)] + [last]
+
+    def pointers(self, context: Any, builder: Any, view: Any, start: Any, width: Any) -> list[Any]:
+        """Pointers to the vectors of a row that begins at `start`."""
+        places = (builder.add(start, offset) for offset in self.offsets(builder, width))
+        return [
+            builder.bitcast(
+                address_in(context, builder, view, place, self.lanes), self.vector.as_pointer()
+            )
+            for place in places
+        ]
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Tile) -> None:
+        super().__init__(manager, kind, ir.ArrayType(kind.vector, kind.rows * kind.count))
+
+
+def splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    """A vector with `scalar` in every lane."""
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+    first = builder.insert_element(empty, scalar, I32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(I32, lanes), None))
+
+
+def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    """The given lanes of `a` followed by `b`."""
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+
+
+def lane_numbers(lanes: int) -> Any:
+    """The vector 0, 1, 2, ..."""
+    return ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
+
+
+def sum_lanes(builder: Any, vector: Any) -> Any:
+    """The sum of a vector's lanes, by halves."""
+    lanes = vector.type.count
+    while lanes > 1:
+        lanes //= 2
+        halves = (shuffle(builder, vector, vector, list(range(k, k + lanes))) for k in (0, lanes))
+        vector = builder.fadd(*halves)
+    return builder.extract_element(vector, I32(0))
+
+
+def filler(dtype: str, lanes: int, count: int, rows: int = 1) -> Any:
+    """A function from a number to the tile of this shape that is full of it."""
+    kind = Tile(getattr(numba, dtype), lanes, count, rows)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.pack_array(builder, [splat(builder, args[0], lanes)] * (rows * count))
+
+    return intrinsic(lambda _, value: (kind(kind.dtype), emit))
+
+
+@intrinsic
+def load(_: Any, like: Any, view: Any, start: Any, width: Any) -> Any:
+    """`view[start : start + width]`, as one row of a tile like `like`."""
+    kind = Tile(like.dtype, like.lanes, like.count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = kind.pointers(context, builder, *args[1:])
+        return cgutils.pack_array(builder, [builder.load(p, align=4) for p in places])
+
+    return kind(like, view, WORD, WORD), emit
+
+
+@intrinsic
+def store(_: Any, view: Any, start: Any, width: Any, tile: Any) -> Any:
+    """`view[start : start + width] = tile`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for vector, place in zip(
+            tile.split(builder, args[3]), tile.pointers(context, builder, *args[:3])
+        ):
+            builder.store(vector, place, align=4)
+
+    return types.void(view, WORD, WORD, tile), emit
+
+
+@intrinsic
+def prefetch(_: Any, like: Any, view: Any, start: Any) -> Any:
+    """Asks for the cache lines of a tile. Any address is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        byte = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        base = builder.bitcast(builder.gep(builder.extract_value(args[1], 0), [args[2]]), byte)
+        for line in range(0, like.count * like.lanes * like.dtype.bitwidth // 8, 64):
+            builder.call(function, [builder.gep(base, [I64(line)]), I32(0), I32(3), I32(1)])
+
+    return types.void(like, view, WORD), emit
+
+
+@intrinsic
+def fold(_: Any, tile: Any, width: Any) -> Any:
+    """A tile of one vector whose lanes sum to the same, each element counted once."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        *vectors, last = tile.split(b, args[0])
+        if vectors:
+            overlap = b.trunc(b.sub(I64(tile.count * tile.lanes), args[1]), I32)
+            fresh = b.icmp_signed(">=", lane_numbers(tile.lanes), splat(b, overlap, tile.lanes))
+            last = b.select(fresh, last, ir.Constant(tile.vector, None))
+        return cgutils.pack_array(
+            b, [functools.reduce(lambda x, y: b.fadd(x, y, flags=FLAGS), vectors, last)]
+        )
+
+    return Tile(tile.dtype, tile.lanes, 1)(tile, WORD), emit
+
+
+@intrinsic
+def total(_: Any, folded: Any) -> Any:
+    """The sum of a folded tile's lanes."""
+    return folded.dtype(folded), lambda c, b, s, a: sum_lanes(b, b.extract_value(a[0], 0))
+
+
+def _arithmetic(instruction: str, *operators: Any) -> None:
+    def typer(context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Tile) and a == b else None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(*(signature.return_type.split(builder, x) for x in args))
+        return cgutils.pack_array(
+            builder, [getattr(builder, instruction)(*p, flags=FLAGS) for p in pairs]
+        )
+
+    for function in operators:
+        type_callable(function)(typer)
+        lower_builtin(function, Tile, Tile)(emit)
+
+
+_arithmetic("fadd", operator.add, operator.iadd)
+_arithmetic("fmul", operator.mul, operator.imul)

@@ -1,0 +1,104 @@
+"""The contraction primitive: SpMV, SpMM, SDDMM, MTTKRP, sums, blocks and heads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse import cpu
+from jsparse.primitives import contract_kernels, contract_lax
+from jsparse.primitives.arrays import Array, accumulator
+from jsparse.primitives.contraction_spec import ENTRY, Spec, Term
+from jsparse.primitives.multilinear import Multilinear
+from jsparse.primitives.operation import Mapped
+
+
+def contract(
+    positions: Array,
+    keys: Sequence[Array],
+    operands: Sequence[tuple[Array, Term]],
+    out: Term,
+    out_shape: tuple[int, ...],
+    *,
+    slots: int,
+    loose: bool = False,
+) -> jax.Array:
+    """Sums products over the entries of a stream, as `Spec` describes. Operands are promoted."""
+    dtype = jnp.result_type(*(x for x, _ in operands))
+    working = np.dtype(np.int32) if dtype == jnp.bool_ else accumulator(dtype)
+    spec = Spec(tuple(term for _, term in operands), out, out_shape, slots, len(keys), loose)
+    dense = (jnp.asarray(x).astype(working) for x, _ in operands)
+    return _contract(positions, *keys, *dense, spec=spec)[0].astype(dtype)
+
+
+class _Contract(Multilinear):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        return [contract_lax.contract(site, params["spec"], *_parted(operands, params["spec"]))]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        return [contract_kernels.contract(site, params["spec"], *_parted(operands, params["spec"]))]
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        spec = params["spec"]
+        dense = _parted(operands, spec)[2]
+        sizes = spec.feature_sizes([x.shape for x in dense])
+        suits = (
+            super().work(*operands) and dense[0].dtype.kind in "fc" and all(x.size for x in dense)
+        )
+        return spec.slots * int(np.prod(list(sizes.values()))) if suits and spec.out_shape[0] else 0
+
+    def results(self, *operands: Any, **params: Any) -> Sequence[Any]:
+        return [jax.ShapeDtypeStruct(params["spec"].out_shape, operands[-1].dtype)]
+
+    def result_spec(self, specs: Sequence[tuple], **params: Any) -> tuple:
+        spec = params["spec"]
+        pairs = zip(spec.operands, _parted(specs, spec)[2])
+        axes = {
+            label: axis for term, own in pairs for label, axis in zip(term.labels, own[1:]) if axis
+        }
+        return (None, *map(axes.get, spec.out.labels))
+
+    def swapped(self, k: int, shape: tuple[int, ...], **params: Any) -> dict[str, Any]:
+        spec = params["spec"]
+        terms, index = list(spec.operands), k - 1 - spec.n_keys
+        out, terms[index] = terms[index], spec.out
+        return {"spec": spec._replace(operands=tuple(terms), out=out, out_shape=shape)}
+
+    def batch(self, operands: Any, axes: Any, *, mapped: Mapped, **params: Any) -> tuple[Any, Any]:
+        """Where pattern and values are shared, the batch becomes one more feature axis.
+
+        Many vectors are then one matrix, and the values' gradient is summed as it is computed.
+        """
+        spec, first = params["spec"], 1 + params["spec"].n_keys
+        shared_values = any(
+            t.access == ENTRY and a is None for t, a in zip(spec.operands, axes[first:])
+        )
+        if (
+            spec.out.access == ENTRY
+            or not shared_values
+            or any(a is not None for a in axes[:first])
+        ):
+            return super().batch(operands, axes, mapped=mapped, **params)
+        label = 1 + max((x for term in (*spec.operands, spec.out) for x in term.labels), default=0)
+        operands, terms = list(operands), list(spec.operands)
+        for k, axis in enumerate(axes):
+            if axis is not None:
+                size = operands[k].shape[axis]
+                operands[k] = jnp.moveaxis(operands[k], axis, 1 + sum(level[k] for level in mapped))
+                terms[k - first] = Term(terms[k - first].access, (label, *terms[k - first].labels))
+        params["spec"] = spec._replace(
+            operands=tuple(terms),
+            out=Term(spec.out.access, (label, *spec.out.labels)),
+            out_shape=(spec.out_shape[0], size, *spec.out_shape[1:]),
+        )
+        return self.bind(*operands, mapped=mapped, **params), [1 + len(mapped)]
+
+
+def _parted(operands: Sequence[Any], spec: Spec) -> tuple[Any, Sequence[Any], Sequence[Any]]:
+    """Positions, keys and dense operands."""
+    return operands[0], operands[1 : 1 + spec.n_keys], operands[1 + spec.n_keys :]
+
+
+_contract = _Contract("contract")

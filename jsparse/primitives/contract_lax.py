@@ -1,0 +1,93 @@
+"""The contraction in `jax.lax`: gather, multiply and scatter, a bounded chunk of entries at a time."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import lax
+
+from jsparse import cpu
+from jsparse.primitives.arrays import Array, arange, where
+from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec
+from jsparse.primitives.positions import bounds, expand
+
+# Elements in a chunk's largest temporary: what a core's cache holds, or what fills an accelerator.
+CPU_CHUNK, ACCELERATOR_CHUNK = 1 << 16, 1 << 26
+
+
+def contract(
+    site: cpu.Site, spec: Spec, positions: Array, keys: Sequence[Array], operands: Sequence[Array]
+) -> Array:
+    """One member's result."""
+    terms, shapes = (*spec.operands, spec.out), [x.shape for x in operands] + [spec.out_shape]
+    slots = spec.slots
+    result = jnp.zeros(spec.out_shape, operands[0].dtype)
+    if not (slots and all(map(math.prod, shapes))):
+        return result
+    rows = {term.access: shape[0] for term, shape in zip(terms, shapes)}
+    index = dict(enumerate(keys))
+    if SEGMENT in rows or spec.loose:
+        index[SEGMENT] = expand(positions, slots, loose=spec.loose)
+    footprint = max(math.prod(shape[1:]) for shape in shapes)
+    chunk = _chunk(site, slots, footprint)
+
+    def step(number: Array, result: Array) -> Array:
+        start = lax.min(number * chunk, jnp.asarray(slots - chunk, jnp.result_type(number)))
+        slot = start + arange(chunk, start)
+        here = {access: lax.dynamic_slice_in_dim(x, start, chunk) for access, x in index.items()}
+        if SEGMENT in here:
+            live = here[SEGMENT] >= 0
+        else:
+            begin, end = bounds(positions, loose=False)
+            live = (slot >= begin[0]) & (slot < end[-1])
+        for k in range(len(keys)):
+            live &= (here[k] >= 0) & (here[k] < rows[k])
+        read = [
+            lax.dynamic_slice_in_dim(x, start, chunk)
+            if term.access == ENTRY
+            else jnp.take(x, here[term.access], axis=0, mode="clip")
+            for x, term in zip(operands, terms)
+        ]
+        products = _products(read, spec)
+        if spec.out.access == ENTRY:
+            return lax.dynamic_update_slice_in_dim(result, where(live, products), start, 0)
+        live &= slot >= number * chunk  # The last chunk overlaps the one before.
+        target = where(live, here[spec.out.access], -1)
+        return result.at[target].add(products, mode="drop", wrap_negative_indices=False)
+
+    if chunk == slots:
+        return step(jnp.zeros((), jnp.int32), result)
+    return lax.fori_loop(0, -(-slots // chunk), step, result)
+
+
+def _chunk(site: cpu.Site, slots: int, footprint: int) -> int:
+    if footprint == 1 or not isinstance(slots * footprint, int):  # As large as the values.
+        return slots
+    budget = CPU_CHUNK if site.on_cpu else ACCELERATOR_CHUNK
+    return min(slots, max(budget // (footprint * max(site.members, 1)), 8))
+
+
+def _products(read: Sequence[Array], spec: Spec) -> Array:
+    """Each entry's contribution, `[chunk, *features of the result]`."""
+    labels = [term.labels for term in spec.operands]
+    present = [label for label in spec.out.labels if any(label in own for own in labels)]
+    order = present + sorted({label for own in labels for label in own} - set(present))
+    if all(len(own) < len(order) for own in labels) and len(order) > len(present):
+        # A product of small matrices, which would be larger than any of them if spelled out.
+        number = {label: k for k, label in enumerate(order, 1)}
+        pairs = [item for x, own in zip(read, labels) for item in (x, [0, *map(number.get, own)])]
+        products = jnp.einsum(*pairs, [0, *map(number.get, present)])
+    else:
+        factors = (_aligned(x, own, order) for x, own in zip(read, labels))
+        products = functools.reduce(operator.mul, factors)
+        products = products.sum(tuple(range(1 + len(present), products.ndim)), dtype=products.dtype)
+    shape = (len(products), *spec.out_shape[1:])
+    return jnp.broadcast_to(_aligned(products, present, spec.out.labels), shape)
+
+
+def _aligned(x: Array, own: Sequence[int], order: Sequence[int]) -> Array:
+    """`x` with an axis for each label of `order`, of size 1 where it has none."""
+    x = x.transpose(0, *(1 + own.index(label) for label in order if label in own))
+    return jnp.expand_dims(x, [1 + k for k, label in enumerate(order) if label not in own])

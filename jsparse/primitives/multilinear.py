@@ -1,0 +1,58 @@
+"""The derivatives of an operation that is linear in each of its floating operands."""
+
+import functools
+import operator
+from typing import Any
+
+import jax
+from jax.interpreters import ad
+
+from jsparse.primitives.operation import Mapped, Operation
+from jsparse.primitives.sharding import like_operand
+
+
+class Multilinear(Operation):
+    """An operation with one result, whose transpose swaps that result with an operand.
+
+    It is therefore closed under differentiation, to any order.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        ad.primitive_transposes[self.primitive] = self.transpose
+
+    def swapped(self, k: int, shape: tuple[int, ...], **params: Any) -> dict[str, Any]:
+        """The parameters under which operand `k`, of this shape, and the result change places."""
+        return params
+
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+        results = self.bind(*primals, **params)
+        slopes = [
+            self.bind(*primals[:k], tangent, *primals[k + 1 :], **params)[0]
+            for k, tangent in enumerate(tangents)
+            if not isinstance(tangent, ad.Zero) and tangent.dtype != jax.dtypes.float0
+        ]
+        if not slopes:
+            return results, [ad.Zero(jax.typeof(results[0]).to_tangent_aval())]
+        return results, [functools.reduce(operator.add, slopes)]
+
+    def transpose(
+        self, cotangents: Any, *operands: Any, mapped: Mapped, kernels: str, **params: Any
+    ) -> Any:
+        """The transpose rule. An operand that members share gets the sum of their cotangents."""
+        k = next(k for k, x in enumerate(operands) if ad.is_undefined_primal(x))
+        aval, result = operands[k].aval, [None] * len(operands)
+        if isinstance(cotangents[0], ad.Zero):
+            return result
+        own = tuple(level[k] for level in mapped)
+        (gradient,) = self.bind(
+            *operands[:k],
+            cotangents[0],
+            *operands[k + 1 :],
+            mapped=tuple((*level[:k], True, *level[k + 1 :]) for level in mapped),
+            kernels=kernels,
+            **self.swapped(k, aval.shape[sum(own) :], **params),
+        )
+        shared = tuple(axis for axis, has in enumerate(own) if not has)
+        result[k] = like_operand(gradient.sum(shared) if shared else gradient, aval)
+        return result

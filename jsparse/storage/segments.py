@@ -1,0 +1,80 @@
+"""A member's slots as segments by its outermost dimensions, for the primitives that loop over rows."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from jsparse.primitives.arrays import Array, arange, index_dtype, namespace, take, where
+from jsparse.primitives.positions import bounds, tally
+from jsparse.storage.array import SparseArray
+from jsparse.storage.entries import is_windowed, window_of
+
+
+class Segments(NamedTuple):
+    """Segments of the slots of `walk(a)`.
+
+    Attributes:
+        dims: Segment `s` holds the entries whose coordinates in these ravel to `s`. With none,
+            there is one segment.
+        exact: Whether every slot in a segment is an entry; if not, the mask is needed too.
+    """
+
+    dims: tuple[int, ...]
+    positions: Array
+    loose: bool
+    exact: bool
+
+
+def segments_of(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
+    """Segments by one of the `wanted` sets of dimensions, if the buffers give them cheaply."""
+    layout, levels = a.layout, a.pattern.open(a.layout)
+    per_slot = math.prod(
+        n for lv, n in zip(layout.levels[layout.split :], layout.entry_shape) if not lv.is_whole
+    )
+    windowed = {dim for dim in range(len(layout.shape)) if is_windowed(a, dim)} - set(
+        layout.features
+    )
+    for depth in range(max(layout.lead, 1) if levels else 0, 0, -1):
+        top, below = layout.levels[:depth], levels[depth:]
+        dims = tuple(level.dim for level in top)
+        gaps = [level.level.kind == "loose_compressed" for level in levels]
+        loose = (
+            layout.lead == depth
+            and gaps[depth:] == [True] + [False] * (len(below) - 1)
+            and all(lv.level.kind == "singleton" for lv in below[1:])
+        )
+        if (
+            frozenset(dims) not in wanted
+            or not all(
+                level.is_whole and level.ordered and level.kind != "structured" for level in top
+            )
+            or (any(gaps) and not loose)
+            or (windowed & set(dims) and depth > 1)
+        ):
+            continue
+        positions = None
+        if top[0].kind != "dense":
+            first = levels[0]
+            positions = tally(where(first.reach.mask, first.coordinate(None), -1), first.size)
+        for level in below:
+            positions = level.descend(positions)
+        if positions is None:
+            positions = arange(levels[-1].reach.slots + 1)
+        if dims[0] in windowed:
+            positions, loose = _window(a, dims[0], positions, loose)
+        exact = not (layout.overhang or windowed - set(dims))
+        return Segments(dims, positions * per_slot if per_slot > 1 else positions, loose, exact)
+    extent = (levels[-1].reach.extent if levels else 1) * per_slot
+    positions = namespace(extent).asarray([0, extent], index_dtype(a.capacity * per_slot))
+    return Segments((), positions, False, not (layout.overhang or windowed or layout.is_loose))
+
+
+def _window(a: SparseArray, dim: int, positions: Array, loose: bool) -> tuple[Array, bool]:
+    """The positions of the rows that a view shows. Rows outside the parent are empty."""
+    (offset, stride), size = window_of(a, dim), a.layout.shape[dim]
+    if not loose and isinstance(stride, int) and stride == 1:
+        return take(positions, offset + arange(size + 1, offset)), False
+    rows = offset + stride * arange(size, offset, stride)
+    inside = (rows >= 0) & (rows < a.layout.stored_shape[dim])
+    pairs = [where(inside, take(x, rows)) for x in bounds(positions, loose)]
+    return namespace(*pairs).stack(pairs, axis=-1).reshape(-1), True
