@@ -227,7 +227,7 @@ def from_dense(x: Array, encoding: Encoding, capacity: int | None = None) -> Spa
             )
     if capacity is None and batch and not layout.has_fixed_capacity and not on_host(to_host(x)):
         counts = (
-            jax.vmap(lambda m: _nonzero(_by_level(m, layout), layout).sum())(
+            jax.vmap(lambda m: _nonzero(by_level(m, layout), layout).sum())(
                 x.reshape(-1, *layout.shape)
             )
             if x.size
@@ -239,7 +239,7 @@ def from_dense(x: Array, encoding: Encoding, capacity: int | None = None) -> Spa
     )
 
 
-def _by_level(x: Array, layout: Layout) -> Array:
+def by_level(x: Array, layout: Layout) -> Array:
     """`[every possible entry, *entry_shape]`, the entries in level order."""
     xp, blocks, rank = namespace(x), layout.blocks, x.ndim
     if layout.overhang:
@@ -256,7 +256,7 @@ def _nonzero(candidates: Array, layout: Layout) -> Array:
 
 
 def _member_from_dense(x: Array, layout: Layout, capacity: int | None) -> SparseArray:
-    values, grid = _by_level(x, layout), layout.grid
+    values, grid = by_level(x, layout), layout.grid
     index_dtype(len(values))
     mask = _nonzero(values, layout) if any(lv.kind != "dense" for lv in layout.levels) else None
     if mask is not None and on_host(mask):
