@@ -138,6 +138,7 @@ def _update(out: Array, indices: tuple[Array, ...], values: Array, mode: str) ->
     if not (out.size and values.size):
         return out
     if not on_host(out, *indices, values):
+        mode = "max" if mode == "add" and out.dtype == bool else mode  # Booleans add as `or`.
         update = getattr(jnp.asarray(out).at[indices], mode)
         return update(values, mode="drop", wrap_negative_indices=False)
     keep = np.logical_and.reduce([(i >= 0) & (i < n) for i, n in zip(indices, out.shape)])
