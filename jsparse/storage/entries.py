@@ -59,7 +59,7 @@ class Entries:
     def explode(self, dims: Iterable[int] | None = None) -> Entries:
         """Gives coordinates to these features, or to all: each element becomes an entry."""
         features = self.features
-        dims = features if dims is None else [d for d in dims if d in features]
+        dims = features if dims is None else [d for d in dict.fromkeys(dims) if d in features]
         if not dims:
             return self
         staying = [d for d in features if d not in dims]
