@@ -10,6 +10,7 @@ import numpy as np
 
 from jsparse.encoding import Slice
 from jsparse.ops.inputs import as_indices, as_shape, require_sparse
+from jsparse.ops.rebuilding import possible_entries
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -36,9 +37,14 @@ class Window(NamedTuple):
     size: int
     stride: Any
 
+    @property
+    def is_static(self) -> bool:
+        """Whether all three are Python ints."""
+        return all(isinstance(x, int) for x in self)
+
     def is_whole(self, extent: int) -> bool:
         """Whether the window is known to show an axis of this size as it is."""
-        return all(isinstance(x, int) for x in self) and self == (0, extent, 1)
+        return self.is_static and self == (0, extent, 1)
 
     def of(self, x: Array, axis: int) -> Array:
         """The window of a dense array, with zeros where it leaves the array."""
@@ -82,10 +88,32 @@ def slice(
             a = _members_in(a, axis, window)
     windows = windows[a.n_batch :]
     if a.layout.blocks:
-        a = build("slice", lambda member: in_windows(walk(member), windows), a)
+        bound = window_bound(a, windows)
+        a = build("slice", lambda member: in_windows(walk(member), windows), a, bound=bound)
     else:
         a = _view(a, windows)
-    return a if faults.flag is None else per_member(lambda member: spoil(member, faults), a)
+    return failed(a, faults)
+
+
+def failed(a: SparseArray, faults: Faults) -> SparseArray:
+    """`a`, spoiled if a check on an index failed without raising. A frozen pattern takes no mark."""
+    if faults.flag is None:
+        return a
+    if a.frozen:
+        return a.reusing_pattern(faults.poison(a.buffer))
+    return per_member(lambda member: spoil(member, faults), a)
+
+
+def window_bound(a: SparseArray, windows: Sequence[Window]) -> int | None:
+    """The most entries that windows of a member can have in its format, if its blocks are dense."""
+    layout, count = a.layout, a.capacity
+    if not layout.distinct or any(level.mod for level in layout.levels[: layout.split]):
+        return None
+    for dim, block in layout.blocks.items():
+        offset, _, stride = window = windows[dim]
+        if not (window.is_static and stride == 1 and offset % block == 0):
+            count *= 2  # A block may straddle two of the result's.
+    return min(count, possible_entries(layout, tuple(window.size for window in windows)))
 
 
 def in_windows(entries: Entries, windows: Sequence[Window]) -> Entries:
