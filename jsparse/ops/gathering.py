@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -104,7 +104,9 @@ def matches(
     return begin, end, stream.values
 
 
-def gather(entries: Entries, picks: dict[tuple[int, ...], Sequence[Array]], room: Room) -> Entries:
+def gather(
+    entries: Entries, picks: Mapping[tuple[int, ...], Sequence[Array]], room: Room
+) -> Entries:
     """One entry for each way to match a query of every pick, by a search for every entry.
 
     `picks` has the queries for some dimensions. The first of these then holds the number of the
@@ -165,7 +167,8 @@ def gather_rows(a: SparseArray, rows: Array, room: Room, *, once: bool) -> Entri
     offset, stride = window_of(a, dim)
     stored = offset + stride * cast(rows, index_dtype(size))
     key, live = stored // (top.level.floordiv or 1), (stored >= 0) & (stored < size)
-    position, row, by_level = key, arange(len(rows), key), []
+    position, row = key, arange(len(rows), key)
+    by_level: list[Array] = []
     held, each, packed = top.size, 1, False
 
     for k, level in enumerate((top, *below)):

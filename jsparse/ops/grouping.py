@@ -183,7 +183,7 @@ def _shared_extreme_jvp(
 
 def _worst(dtype: np.dtype, mode: str) -> Any:
     """The identity of "max" or "min"."""
-    if dtype == bool:
+    if dtype.kind == "b":
         return mode == "min"
     if jnp.issubdtype(dtype, jnp.integer):
         return jnp.iinfo(dtype).max if mode == "min" else jnp.iinfo(dtype).min

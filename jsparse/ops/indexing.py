@@ -39,6 +39,7 @@ from jsparse.storage import (
     without_duplicates,
 )
 from jsparse.storage.convert import result_encoding, target_encoding
+from jsparse.storage.layout import Shape
 from jsparse.storage.seal import as_capacity
 
 
@@ -114,21 +115,24 @@ def _sparse_part(
     else:
         encoding = coo_encoding(len(shape), features)
         target = target_encoding(format, a.n_batch + len(shape), a.n_batch, features)
-    n = max(target.n_batch - a.n_batch, 0)
-    final = layout_of(target.member(), (a.batch_shape + shape)[-target.member().dim_rank :])
-    first = len(shape) - len(final.shape)
-    inner = zip(final.levels[final.split :], final.entry_shape)
-    fill = math.prod(shape[:n]) * math.prod(
-        size for lv, size in inner if first + lv.dim not in features
-    )
+    fill = _fill(target, a.batch_shape + shape, a.n_batch, features)
     if capacity is not None and not a.layout.distinct and layout_of(encoding, shape).distinct:
         a = without_duplicates(a)  # Or the terms would count against the capacity.
     blind = a.n_batch or is_traced(*a.pattern.buffers())
     repeats = _repeats(subscript) if blind and capacity is None else None
     # A batch is traced, so that the capacity of the result follows from its type.
     function = _compiled_members if a.n_batch and not a.frozen else _members
-    result = function(a, subscript, encoding, capacity, max(fill, 1), repeats, format is None)
+    result = function(a, subscript, encoding, capacity, fill, repeats, format is None)
     return result if format is None else asformat(result, format, capacity=capacity)
+
+
+def _fill(target: Encoding, shape: Shape, n_batch: int, features: tuple[int, ...]) -> int:
+    """How many gathered slots of one member a unit of capacity can take in under `target`."""
+    n = target.n_batch
+    layout = layout_of(target.member(), shape[n:])
+    inner = zip(layout.levels[layout.split :], layout.entry_shape)
+    sizes = (size for level, size in inner if n + level.dim - n_batch not in features)
+    return max(math.prod(shape[n_batch:n]) * math.prod(sizes), 1)
 
 
 def _repeats(subscript: Subscript) -> int | None:
@@ -173,17 +177,7 @@ _compiled_members = jax.jit(_members, static_argnums=(2, 3, 4, 5, 6))
 
 def _picked(a: SparseArray, subscript: Subscript, room: Room) -> Entries:
     """The entries by the array's dimensions. Each part's first holds the number of its pick."""
-    rows = _rows(a, subscript, room)
-    if rows is None:
-        entries = walk(a)
-    else:
-        once = not rows.is_array
-        entries = gather_rows(
-            a,
-            rows.listed()[0],
-            dataclasses.replace(room, capacity=None) if once else room,
-            once=once,
-        )
+    rows, entries = _rows(a, subscript, room) or (None, walk(a))
     rest = [part for part in subscript.parts if part is not rows]
     windows = [Window(0, n, 1) for n in entries.shape]
     for part in rest:
@@ -194,28 +188,33 @@ def _picked(a: SparseArray, subscript: Subscript, room: Room) -> Entries:
     return gather(entries, picks, room)
 
 
-def _rows(a: SparseArray, subscript: Subscript, room: Room) -> Part | None:
-    """The part that picks rows, if it is better to go straight to them than to walk the array."""
+def _rows(a: SparseArray, subscript: Subscript, room: Room) -> tuple[Part, Entries] | None:
+    """The part that picks rows, and their entries, if going to them beats walking the array."""
     layout, dim = a.layout, row_dimension(a.layout)
     if dim is None or subscript.keeps(dim) or len((part := subscript.part(dim)).axes) > 1:
         return None
-    counted = not is_traced(*a.pattern.buffers(), *part.coords)
-    if part.window is not None:
-        size = part.window.size
-        few = counted or (
-            layout.distinct and size * math.prod(layout.sizes[1 : layout.split]) < a.capacity
+    count = math.prod(subscript.shape[place] for place in part.places)
+    if part.window is not None and (layout.blocks or count > a.capacity):
+        return None
+    # The user's capacity can limit this step only if all that it gathers is in the result.
+    others = (other for other in subscript.parts if other is not part)
+    is_last = (
+        part.is_array
+        and not (layout.is_view or layout.blocks)
+        and all(
+            level.kind not in ("dense", "structured") for level in layout.levels[1 : layout.split]
         )
-        return part if few and size <= a.capacity and not layout.blocks else None
-    if counted or not part.is_array:
-        return part
-    # What is filtered out afterwards would count against the capacity, or swell the safe bound.
-    filtered = (
-        layout.is_view
-        or layout.blocks
-        or any(not subscript.keeps(d) for d in range(len(layout.shape)) if d != dim)
+        and all(
+            subscript.keeps(p.axes[0]) or (p.axes[0] in layout.features and not p.is_array)
+            for p in others
+        )
     )
-    filled = any(level.kind in ("dense", "structured") for level in layout.levels[1 : layout.split])
-    return None if filtered or (filled and room.capacity is not None) else part
+    if not is_last:
+        few = layout.distinct and count * math.prod(layout.sizes[1 : layout.split]) < a.capacity
+        if not few and is_traced(*a.pattern.buffers(), *part.coords):
+            return None
+        room = dataclasses.replace(room, capacity=None)
+    return part, gather_rows(a, part.listed()[0], room, once=not part.is_array)
 
 
 def _placed(entries: Entries, subscript: Subscript) -> Entries:

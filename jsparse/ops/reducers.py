@@ -73,8 +73,10 @@ class Reducer:
             return extreme(groups, "max" if name == "max" else "min", self.stored)
         if name == "prod":
             if not self.stored:  # Before multiplying, so that no overflow meets the zero.
-                full = along_rows(take(~groups.has_gaps, groups.ids), values)
-                groups = dataclasses.replace(groups, values=values * full.astype(values.dtype))
+                zeroed = where(
+                    take(groups.has_gaps, groups.ids), values * np.zeros((), values.dtype), values
+                )
+                groups = dataclasses.replace(groups, values=zeroed)
             return where(groups.counts > 0, fold(groups, jnp.multiply, 1))
         total = groups.combine(values, "add")
         if name == "mean" and self.stored:

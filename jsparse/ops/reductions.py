@@ -139,8 +139,8 @@ def _named(
     empty = [axis for axis in axes if not a.shape[axis]]
     if empty and not stored and name.endswith(("max", "min")):
         raise ValueError(
-            f"{name}: axis {empty[0]} of the shape {a.shape} is empty, so there is no {name[-3:]}imum. "
-            "With stored=True the result is 0."
+            f"{name}: axis {empty[0]} of the shape {a.shape} is empty, so there is no "
+            f"{name[-3:]}imum. With stored=True the result is 0."
         )
     dtype = (
         _dtype_of(name, a.dtype, has_x64())

@@ -59,7 +59,8 @@ class Part:
             return self.coords
         offset, size, stride = self.window
         return (
-            np.arange(offset, offset + size * stride, stride, index_dtype(offset + size * stride)),
+            offset
+            + stride * np.arange(size, dtype=index_dtype(offset + (size - 1) * stride, offset)),
         )
 
 
@@ -179,8 +180,8 @@ def _items(index: Any, source: Shape) -> tuple[list[Any], bool]:
         elif _is_mask(item):
             if item.shape != source[axis : axis + width]:
                 raise IndexingError(
-                    f"a boolean index at axis {axis} needs the shape {source[axis : axis + width]}, "
-                    f"but has {item.shape}."
+                    f"a boolean index at axis {axis} needs the shape "
+                    f"{source[axis : axis + width]}, but has {item.shape}."
                 )
             items += np.nonzero(item)
         else:

@@ -41,6 +41,7 @@ from jsparse.storage import (
 )
 from jsparse.storage.convert import result_encoding, same_blocks, store
 from jsparse.storage.lookup import locate_in_member
+from jsparse.storage.pack import level_coordinate
 from jsparse.storage.seal import as_capacity
 
 
@@ -177,10 +178,8 @@ def _in_place(mode: str, a: SparseArray, subscript: Subscript, values: Any) -> S
     for places, last in _is_last(subscript) if mode == "set" else ():
         shape = [size if place in places else 1 for place, size in enumerate(subscript.shape)]
         slot = np.where(last.reshape(shape), slot, a.capacity)
-    inner = [
-        coords[lv.dim] % lv.mod if lv.mod else coords[lv.dim] // (lv.floordiv or 1)
-        for lv in layout.levels[layout.split :]
-    ]
+    levels = zip(layout.levels[layout.split :], layout.entry_shape)
+    inner = [level_coordinate(level, coords, size) for level, size in levels]
     update = getattr(jnp.asarray(a.buffer).at[(*grid[:n], slot, *inner)], mode)
     return a.reusing_pattern(update(values, mode="drop"), layout.for_new_values)
 

@@ -96,7 +96,7 @@ def slice(
 
 
 def failed(a: SparseArray, faults: Faults) -> SparseArray:
-    """`a`, spoiled if a check on an index failed without raising. A frozen pattern takes no mark."""
+    """`a`, spoiled if a check failed without raising. A frozen pattern takes no mark."""
     if faults.flag is None:
         return a
     if a.frozen:
@@ -219,7 +219,7 @@ def _view(a: SparseArray, windows: Sequence[Window]) -> SparseArray:
     if any(is_traced(*window) and is_windowed(a, dim) for dim, window in enumerate(windows)):
         a = unview(a)
     inner = a.layout.encoding.slices or (Slice(0, None, 1),) * len(windows)
-    held = None if a.pattern.window is None else to_host(a.device_pattern().window)
+    held: Array = None if a.pattern.window is None else to_host(a.device_pattern().window)
     slices, offsets, strides = [], [], []
     for dim, (old, new) in enumerate(zip(inner, windows)):
         stride = held[..., 1, dim] if old.stride is None else old.stride

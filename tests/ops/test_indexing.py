@@ -98,7 +98,8 @@ def test_sparse_parts(name):
 def test_elements_are_dense(name):
     a = FORMATS[name](X)
     for index in DENSE:
-        assert isinstance(found := a[index], jax.Array)
+        found = a[index]
+        assert isinstance(found, jax.Array)
         assert_equal(found, X[index])
 
 
@@ -136,7 +137,8 @@ def test_a_capacity_need_only_hold_the_result(name):
         exact = a[index(ROWS)]
         if isinstance(exact, js.SparseArray):
             get = jax.jit(lambda a, rows, i=index, n=exact.capacity: a.at[i(rows)].get(capacity=n))
-            assert (part := get(a, ROWS)).capacity == exact.capacity
+            part = get(a, ROWS)
+            assert part.capacity == exact.capacity
             assert_equal(part, X[index(ROWS)])
 
 

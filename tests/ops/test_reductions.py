@@ -1,4 +1,5 @@
 import itertools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -99,7 +100,7 @@ def test_transformations(name):
 @pytest.mark.parametrize("method", ["sum", "max", "prod"])
 def test_transformations_with_sparse_results(name, method):
     axis = {"coo": 1, "features": 2, "batch": 0}[name]
-    function = lambda a: getattr(a, method)(axis)  # noqa: E731
+    function = operator.methodcaller(method, axis)
     check(function, function, TENSORS[name](dense((3, 5, 4), density=0.8)))
 
 
@@ -107,8 +108,8 @@ def test_gradients_at_stored_zeros_and_beside_infinities():
     coords = [0, 0, 0, 1, 1, 2, 2, 2], [0, 1, 2, 0, 1, 0, 1, 2]
     values = jnp.array([2, 0, 5, 0, -1, np.inf, 1, 1])
     a = js.from_coords(coords, values, (3, 3))
-    slopes = jax.jit(jax.jacrev(lambda v: (a.with_values(v).prod(1), a.with_values(v).max(1))))
-    of_prod, of_max = slopes(values)
+    of_prod = jax.jit(jax.jacrev(lambda v: a.with_values(v).prod(1)))(values)
+    of_max = jax.jit(jax.jacrev(lambda v: a.with_values(v).max(1)))(values)
     assert_equal(of_prod[0, :5], [0, 10, 0, 0, 0])
     assert_equal(of_max[1:], [[0, 0, 0, 0.5, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1, 0, 0]])
 
@@ -141,13 +142,18 @@ def test_the_dtype_argument_and_narrow_floats():
     assert_equal(np.mean(js.asarray(z), 0), z.mean(0))
 
 
+@pytest.mark.sweep
+def test_general_reduce_has_gradients_beside_padding_and_empty_rows():
+    def norms(x):
+        empty = (X == 0).all(1)
+        return jnp.sqrt(jnp.sum(x * x, 1) + empty) - empty
+
+    check(lambda a: js.reduce(a, jnp.hypot, 0, 1), norms, FORMATS["duplicates"](X))
+
+
 def test_general_reduce():
     a = FORMATS["duplicates"](X)
 
-    def on_dense(x):
-        return jnp.sqrt(jnp.sum(x * x, 1) + (X == 0).all(1)) - (X == 0).all(1)
-
-    check(lambda a: js.reduce(a, jnp.hypot, 0, 1), on_dense, a)
     assert_equal(js.reduce(a, jnp.minimum, np.inf, 1), X.min(1, where=X != 0, initial=np.inf))
     with pytest.raises(ValueError, match=r"such as jnp\.add"):
         js.reduce(a, np.add, 0)

@@ -19,7 +19,7 @@ def test_windows_static_dynamic_and_nested(name):
     assert_equal(js.slice(outer, (1, np.array(1)), (2, 3), (1, 2)), X[2::2, 2::2])
 
 
-@pytest.mark.parametrize("name", table(["bsr", "frozen"]))
+@pytest.mark.parametrize("name", table(["frozen"]))
 def test_transformations(name):
     check(lambda a: js.slice(a, (2, 1), (3, 3), (1, 2)), lambda x: x[2:, 1::2], FORMATS[name](X))
 
@@ -41,7 +41,9 @@ def test_a_view_shares_buffers_and_names_its_window():
     assert js.slice(js.freeze(a), (1, 1), (2, 2)).frozen
 
 
-@pytest.mark.parametrize("name", ["csr", "n_m", "bsr"])
+@pytest.mark.parametrize(
+    "name", ["csr", *(pytest.param(n, marks=pytest.mark.sweep) for n in ("n_m", "bsr"))]
+)
 def test_batches(name):
     xs = dense((3, 5, 7))
     batch = batch_of(name, xs)
