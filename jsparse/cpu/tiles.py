@@ -21,11 +21,15 @@ FLAGS = ("contract", "reassoc")
 
 
 class Tile(types.Type):
-    """`rows` times `count` vectors of `lanes` floats."""
+    """`rows` times `count` vectors of `lanes` numbers."""
 
     def __init__(self, dtype: Any, lanes: int, count: int, rows: int = 1) -> None:
         self.dtype, self.lanes, self.count, self.rows = dtype, lanes, count, rows
-        self.element = ir.FloatType() if dtype == types.float32 else ir.DoubleType()
+        self.element = {
+            types.float32: ir.FloatType(),
+            types.float64: ir.DoubleType(),
+            types.int32: I32,
+        }[dtype]
         self.vector = ir.VectorType(self.element, lanes)
         super().__init__(f"tile({dtype}, {lanes}, {count}, {rows})")
 
@@ -172,3 +176,22 @@ def _arithmetic(instruction: str, *operators: Any) -> None:
 
 _arithmetic("fadd", operator.add, operator.iadd)
 _arithmetic("fmul", operator.mul, operator.imul)
+
+
+@intrinsic
+def keep_best(_: Any, best: Any, owners: Any, candidate: Any, slot: Any, maximum: Any) -> Any:
+    """`(best, owners)` after meeting a candidate. Earlier slots win ties, and a NaN wins."""
+    result = types.Tuple([best, owners])
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        number, kept, slots = splat(b, b.trunc(args[3], I32), best.lanes), [], []
+        for old, owner, new in zip(*(best.split(b, x) for x in args[:3])):
+            better = b.select(
+                args[4], b.fcmp_unordered(">", new, old), b.fcmp_unordered("<", new, old)
+            )
+            wins = b.and_(better, b.fcmp_ordered("ord", old, old))
+            kept.append(b.select(wins, new, old))
+            slots.append(b.select(wins, number, owner))
+        return context.make_tuple(b, result, [cgutils.pack_array(b, x) for x in (kept, slots)])
+
+    return result(best, owners, candidate, WORD, types.boolean), emit

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.encoding import FormatLike
-from jsparse.ops.aggregation import aggregate
+from jsparse.encoding import FormatLike, resolve_format
+from jsparse.ops.aggregation import REDUCTIONS, aggregate
+from jsparse.ops.construct import from_dense
 from jsparse.ops.contraction import Labels, contract, contract_onto
 from jsparse.ops.einsums import labelled_einsum
 from jsparse.ops.inputs import as_operand, require_sparse
 from jsparse.ops.reshaping import broadcast_to
-from jsparse.storage import SparseArray
+from jsparse.ops.semiring import ones_on, semiring_product
+from jsparse.storage import SparseArray, build, walk
 
 ROW, INNER, COLUMN, FIRST_BATCH = range(4)
 
@@ -56,17 +58,7 @@ def matmul(
     a, b = as_operand(a, name="matmul"), as_operand(b, name="matmul")
     left, right, out = _labels(a, b)
     if not plain:
-        return aggregate(
-            (a, left),
-            (b, right),
-            out,
-            INNER,
-            reduce,
-            combine,
-            mask=mask,
-            format=format,
-            capacity=capacity,
-        )
+        return _generalised(a, b, reduce, combine, mask, format, capacity)
     if mask is None and format is None and capacity is None:
         if _is_matrix(a) != _is_matrix(b) and isinstance(a, SparseArray) != isinstance(
             b, SparseArray
@@ -75,6 +67,37 @@ def matmul(
     return labelled_einsum(
         [(a, left), (b, right)], out, name="matmul", mask=mask, format=format, capacity=capacity
     )
+
+
+def _generalised(
+    a: Any, b: Any, reduce: str, combine: Any, mask: Any, format: FormatLike, capacity: int | None
+) -> Any:
+    if reduce not in REDUCTIONS:
+        raise ValueError(f"matmul: reduce is {reduce!r}; choose one of {', '.join(REDUCTIONS)}.")
+    sparse = [isinstance(x, SparseArray) for x in (a, b)]
+    if not any(sparse):
+        raise ValueError(
+            "matmul: reduce= and combine= act on stored entries, so one operand must be sparse."
+        )
+    vectors = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
+    a, b = a if a.ndim > 1 else a.reshape(1, len(a)), b if b.ndim > 1 else b.reshape(len(b), 1)
+    if all(sparse):
+        options = {"mask": mask, "capacity": capacity, "format": "csr"}
+        if vectors and mask is None and capacity is None:
+            options["capacity"] = a.shape[-2] * b.shape[-1]
+        result = semiring_product(a, b, matmul(ones_on(a), ones_on(b), **options), reduce, combine)
+        if not vectors:
+            like = a if mask is None else mask
+            return build("matmul", walk, result, like=like, format=format, capacity=capacity)
+        result = result.todense()
+    elif mask is not None:
+        raise ValueError("matmul: with reduce= or combine=, mask= needs two sparse operands.")
+    else:
+        result = aggregate(a, b, reduce, combine)
+    result = result.squeeze(vectors)
+    if format is None:
+        return result
+    return from_dense(result, resolve_format(format, result.ndim), capacity)
 
 
 def _is_matrix(a: Any) -> bool:

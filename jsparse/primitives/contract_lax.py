@@ -31,7 +31,7 @@ def contract(
     if SEGMENT in rows or spec.loose:
         index[SEGMENT] = expand(positions, slots, loose=spec.loose)
     footprint = max(math.prod(shape[1:]) for shape in shapes)
-    chunk = _chunk(site, slots, footprint)
+    chunk = chunk_size(site, slots, footprint)
 
     def step(number: Array, result: Array) -> Array:
         start = lax.min(number * chunk, jnp.asarray(slots - chunk, jnp.result_type(number)))
@@ -62,7 +62,8 @@ def contract(
     return lax.fori_loop(0, -(-slots // chunk), step, result)
 
 
-def _chunk(site: cpu.Site, slots: int, footprint: int) -> int:
+def chunk_size(site: cpu.Site, slots: int, footprint: int) -> int:
+    """How many entries to take at a time, if each needs `footprint` elements."""
     if footprint == 1 or not isinstance(slots * footprint, int):  # As large as the values.
         return slots
     budget = CPU_CHUNK if site.on_cpu else ACCELERATOR_CHUNK

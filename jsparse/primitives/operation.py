@@ -214,7 +214,7 @@ def _do_without_kernels(error: ImportError) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _cached_results(operation: Operation, shapes: tuple, **params: Any) -> Sequence[Any]:
+def _cached_results(operation: Operation, shapes: tuple, /, **params: Any) -> Sequence[Any]:
     return operation.results(*shapes, **params)
 
 

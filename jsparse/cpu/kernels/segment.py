@@ -1,10 +1,12 @@
 """Reductions within segments."""
 
+import math
 from typing import Any
 
 from jsparse.cpu.intrinsics import choose, clamp, place, share, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import span
+from jsparse.cpu.tiles import filler, keep_best, load, store
 
 
 def spread(dtype: str, step: int, maximum: bool, scalar: bool) -> Body:
@@ -38,5 +40,32 @@ def spread(dtype: str, step: int, maximum: bool, scalar: bool) -> Body:
                     )
                 for slot in range(begin, end):
                     out[slot * width + k] = reduced
+
+    return kernel
+
+
+def winners(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> Body:
+    """For each row and column of `x`, the first slot with the best combined value, or -1."""
+    buffers = unpacker(INDEX, INDEX, dtype, dtype, INDEX)
+    full, full_of_slots = filler(dtype, lanes, count), filler(INDEX, lanes, count)
+    adds, worst = combine == "add", -math.inf if maximum else math.inf
+
+    def kernel(task: Any) -> None:
+        positions, keys, values, x, out = buffers(task)
+        _, part, parts = place(task)
+        width, tiles = size(task, 0), size(task, 1)
+        first, last, _, _ = span(positions, 1, len(keys), part, parts)
+        for tile in range(tiles):
+            offset, stop = share(width, tile, tiles)
+            for row in range(first, last):
+                begin = clamp(positions[row], 0, len(keys))
+                end = clamp(positions[row + 1], begin, len(keys))
+                best, owners = full(worst), full_of_slots(choose(begin < end, begin, -1))
+                for e in range(begin, end):
+                    start = clamp(keys[e], 0, len(x) // width - 1) * width + offset
+                    other = load(best, x, start, stop - offset)
+                    candidate = full(values[e]) + other if adds else full(values[e]) * other
+                    best, owners = keep_best(best, owners, candidate, e, maximum)
+                store(out, row * width + offset, stop - offset, owners)
 
     return kernel
