@@ -1,0 +1,105 @@
+"""`asarray`: one of our arrays from anything that is an array."""
+
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse.encoding import Encoding, FormatLike, resolve_format
+from jsparse.interop.jax_sparse import read_jax
+from jsparse.interop.pydata_sparse import read_pydata
+from jsparse.interop.scipy_sparse import read_scipy
+from jsparse.interop.sources import Source
+from jsparse.interop.torch_sparse import read_torch
+from jsparse.ops.construct import from_dense
+from jsparse.ops.inputs import as_values
+from jsparse.primitives.arrays import has_x64, index_dtype, on_host, to_device, to_host
+from jsparse.storage import SparseArray, convert, layout_of
+from jsparse.storage.convert import target_encoding
+from jsparse.storage.layout import Shape
+from jsparse.storage.seal import as_capacity
+
+# A library that has not been imported has made no array, so none is imported to ask.
+_READERS = (
+    ("scipy.sparse", "sparray", read_scipy),
+    ("scipy.sparse", "spmatrix", read_scipy),
+    ("jax.experimental.sparse", "JAXSparse", read_jax),
+    ("torch", "Tensor", read_torch),
+    ("sparse", "SparseArray", read_pydata),
+)
+
+
+def asarray(
+    x: Any,
+    format: FormatLike = None,
+    *,
+    n_batch: int | None = None,
+    n_dense: int | None = None,
+    dtype: Any = None,
+    capacity: int | None = None,
+) -> SparseArray:
+    """A sparse array with the elements of `x`, which is never changed.
+
+    A dense array gives its non-zero elements, and a sparse one all that it stores. Duplicates
+    add. Buffers that their owner can still write to are copied.
+
+    Args:
+        x: A dense array or nested list; one of ours; or a sparse array of SciPy, torch,
+            pydata/sparse or `jax.experimental.sparse` (BCOO or BCSR, traced or not).
+        format: By default that of `x`; if it has none of ours, CSR for a matrix, else COO.
+        n_batch: How many leading axes become batch levels.
+        n_dense: How many trailing axes become feature levels.
+        dtype: The dtype of the values.
+        capacity: The slots of each batch member. A traced dense array needs it.
+
+    Example:
+        >>> import scipy.sparse
+        >>> a = js.asarray(scipy.sparse.csc_array([[0.0, 2.0], [3.0, 0.0]]))
+        >>> print(a.encoding.levels, a.values)
+        (Level('dense', 1), Level('compressed', 0)) [3. 2.]
+    """
+    capacity = as_capacity(capacity)
+    for module, name, read in _READERS:
+        if isinstance(x, getattr(sys.modules.get(module), name, ())):
+            x = read(x)
+            break
+    if isinstance(x, SparseArray) and dtype is not None:
+        x = x.astype(dtype)
+    if isinstance(x, SparseArray | Source):
+        target = encoding_for(x.encoding, x.shape, format, n_batch, n_dense, capacity)
+        if isinstance(x, SparseArray):
+            return convert(x, target, capacity, name="asarray")
+        return _stored(x, target, dtype, capacity)
+    x = as_values(x, dtype, name="asarray")
+    return from_dense(x, resolve_format(format, x.ndim, n_batch=n_batch, n_dense=n_dense), capacity)
+
+
+def encoding_for(
+    own: Encoding,
+    shape: Shape,
+    format: FormatLike,
+    n_batch: int | None,
+    n_dense: int | None,
+    capacity: int | None,
+) -> Encoding:
+    """What `asarray`'s arguments mean for an array that has the encoding `own`."""
+    features = layout_of(own.member(), shape[own.n_batch :]).features
+    if format is None and n_batch in (None, own.n_batch) and n_dense in (None, len(features)):
+        return own if capacity is None else own.replace(slices=None)
+    if n_batch is None and n_dense is None:
+        return target_encoding(format, len(shape), own.n_batch, features)
+    return resolve_format(format, len(shape), n_batch=n_batch, n_dense=n_dense)
+
+
+def _stored(source: Source, target: Encoding, dtype: Any, capacity: int | None) -> SparseArray:
+    have = source.values.dtype
+    if dtype is None or (jnp.issubdtype(dtype, jnp.inexact) and have.kind != "b"):
+        values = as_values(source.values, dtype, name="asarray")
+        return source._replace(values=values).store(target, capacity)
+    # Such a cast is not linear, so duplicates add first, and in the precision that they came in.
+    index_dtype(*source.shape)
+    with jax.enable_x64(has_x64() or on_host(source.values)):
+        a = source.store(source.encoding, None)
+    values = to_device(as_values(to_host(a.buffer), dtype, name="asarray"))
+    return convert(a.reusing_pattern(values), target, capacity, name="asarray")
