@@ -1,0 +1,80 @@
+"""The entries that a file lists, and the array that they make."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse.encoding import Encoding, resolve_format
+from jsparse.interop.host import stored_elements
+from jsparse.io.numbers import narrowed, widened
+from jsparse.ops import from_coords
+from jsparse.primitives.arrays import INT32_MAX, accumulator, to_device
+from jsparse.storage import Pattern, SparseArray, layout_of, without_duplicates
+from jsparse.storage.layout import Shape
+
+
+class Contents(NamedTuple):
+    """A shape, and a coordinate on every axis for each value. Duplicates add."""
+
+    shape: Shape
+    coords: list[np.ndarray]
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, a: SparseArray) -> "Contents":
+        """What a text file holds of `a`: no duplicates, and 16-bit floats as float32."""
+        coords, values = stored_elements(a if a.layout.distinct else without_duplicates(a))
+        return cls(a.shape, coords, values.astype(accumulator(values.dtype), copy=False))
+
+    def store(self, encoding: Encoding, capacity: int | None) -> SparseArray:
+        """The array under `encoding`. The coordinates must be in range."""
+        a = self._through_scipy(encoding) if capacity is None else None
+        if a is None:
+            a = from_coords(self.coords, self.values, self.shape, encoding, capacity=capacity)
+        if not (
+            a.layout.is_stream
+            and a.layout.distinct
+            and a.buffer.shape == self.values.shape
+            and capacity is None
+        ):
+            self.check_sums(self.values.dtype)
+        return a
+
+    def _through_scipy(self, encoding: Encoding) -> SparseArray | None:
+        """CSR or CSC by SciPy's own conversion, which one file need not wait for numba to match."""
+        import scipy.sparse
+
+        name = next((n for n in ("csr", "csc") if encoding == resolve_format(n, 2)), None)
+        narrow = accumulator(self.values.dtype) != self.values.dtype
+        if name is None or narrow or max(len(self.values), *self.shape) >= INT32_MAX:
+            return None
+        coords = tuple(c.astype(np.int32, copy=False) for c in self.coords)
+        m = scipy.sparse.coo_array((self.values, coords), shape=self.shape).asformat(name)
+        indptr, indices = (x.astype(np.int32, copy=False) for x in (m.indptr, m.indices))
+        pattern = Pattern((None, indptr), (None, indices))
+        return to_device(SparseArray(layout_of(encoding, self.shape), pattern, m.data))
+
+    def check_sums(self, dtype: np.dtype) -> None:
+        """Refuses duplicates whose sum `dtype` cannot hold."""
+        if dtype.kind == "b" or len(self.values) < 2:
+            return
+        values = widened(self.values)
+        inexact = jnp.issubdtype(dtype, jnp.inexact)
+        rough = values if values.dtype.kind in "fc" else values.astype(np.float64)
+        rough = np.where(np.isfinite(rough), rough, 0)
+        with np.errstate(over="ignore"):
+            if np.abs(rough).sum() < float((jnp.finfo if inexact else jnp.iinfo)(dtype).max) / 2:
+                return
+
+        def sums(x: np.ndarray) -> np.ndarray:
+            with jax.enable_x64(True):
+                return np.asarray(from_coords(self.coords, x, self.shape, "coo").values)
+
+        exact = narrowed(sums(values), dtype, "the sum of duplicate entries")
+        rough = sums(rough)
+        if not np.isfinite(rough).all() or (
+            not inexact and (np.abs(rough - exact) > 2.0**62).any()
+        ):
+            raise ValueError(f"a sum of duplicate entries does not fit {dtype}.")

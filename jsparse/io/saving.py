@@ -1,0 +1,112 @@
+"""`save`: from an array to a path, atomically, or to an open file."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from typing import IO, Any
+
+from jsparse.interop.host import checked_on_host
+from jsparse.io.contents import Contents
+from jsparse.io.frostt import write_frostt
+from jsparse.io.limits import check_sizes
+from jsparse.io.matrix_market import write_matrix_market
+from jsparse.io.naming import KNOWN, File, is_path, name_of
+from jsparse.io.native_npz import write_npz
+from jsparse.storage import SparseArray
+
+
+def save(path: File, a: SparseArray, *, extension: str | None = None) -> None:
+    """Writes an array as `.npz`, Matrix Market (`.mtx`) or extended FROSTT (`.tns`).
+
+    A `.npz` file keeps the array exactly: encoding, dtype and every buffer. Text keeps the shape
+    and the stored elements. A path is replaced in one step, so a failure leaves the old file whole.
+
+    Args:
+        path: A path or an open file. A further `.gz` or `.bz2` compresses it.
+        a: A concrete array. One that fails `validate()` is refused.
+        extension: Says what to write, as in `".mtx.gz"`, where the name does not. An open file
+            without one gets `.npz`, or `.mtx` if it is open for text.
+
+    Example:
+        >>> import io
+        >>> js.save(file := io.StringIO(), js.eye(2, 3), extension=".tns")
+        >>> print(file.getvalue(), end="")
+        # extended FROSTT format
+        2 2
+        2 3
+        1 1 1.0
+        2 2 1.0
+    """
+    if not (is_path(path) or hasattr(path, "write")):
+        raise ValueError(
+            f"save takes a path or a file, then the array, but got {type(path).__name__} first."
+        )
+    text, kind, compression = name_of(path, extension)
+    is_text = isinstance(path, io.TextIOBase)
+    if kind is None and is_path(path):
+        raise ValueError(f"save: {text}: the name does not say what to write. {KNOWN}")
+    kind = kind or (".mtx" if is_text else ".npz")
+    if isinstance(getattr(path, "buffer", path), gzip.GzipFile | bz2.BZ2File):
+        compression = None
+    if is_text and (kind == ".npz" or compression):
+        raise ValueError(f"save: {text} is open for text, but needs bytes. Open it with 'wb'.")
+    a = checked_on_host(a, "save")
+    check_sizes(a.shape)
+    with _destination(path) as packed, _compressing(packed, compression) as file:
+        if kind == ".npz" and isinstance(file, gzip.GzipFile):  # It claims to seek, but cannot.
+            write_npz(whole := io.BytesIO(), a)
+            file.write(whole.getbuffer())
+        elif kind == ".npz":
+            write_npz(file, a)
+        else:
+            (write_matrix_market if kind == ".mtx" else write_frostt)(file, Contents.of(a))
+
+
+@contextlib.contextmanager
+def _destination(path: Any) -> Iterator[IO[bytes]]:
+    if isinstance(path, io.TextIOBase):
+        yield (file := io.BytesIO())
+        path.write(file.getvalue().decode())
+    elif not is_path(path):
+        yield path
+    elif os.path.exists(path) and not os.path.isfile(path):  # A pipe or device is not replaced.
+        with open(path, "wb") as device:
+            yield device
+    else:
+        with _replacing(os.path.realpath(os.fsdecode(path))) as new:
+            yield new
+
+
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    """A new file that takes the place and permissions of `path` once it is whole and on disk."""
+    temporary = os.path.join(os.path.dirname(path), f".jsparse-{secrets.token_hex(8)}.tmp")
+    exists = os.path.exists(path)
+    if exists:
+        open(path, "ab").close()  # Renaming would replace a read-only file too.
+    try:
+        file = open(temporary, "xb")  # noqa: SIM115
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, path) from None
+    try:
+        with file:
+            if exists:
+                shutil.copymode(path, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+
+
+def _compressing(file: IO[bytes], compression: str | None) -> Any:
+    if compression == ".gz":  # Without a name or a time, equal arrays give equal bytes.
+        return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+    return bz2.BZ2File(file, "wb") if compression else contextlib.nullcontext(file)
