@@ -136,15 +136,10 @@ def compare(op: Function, a: Any, b: Any) -> Any:
 
 def dense_result(x: jax.Array, name: str, format: FormatLike, capacity: int | None) -> Any:
     """A result that is dense by default. With a format, all its elements are stored."""
-    if format is None and capacity is None:
+    if format is None:
         return x
     if not x.ndim:
-        raise ValueError(f"{name}: the result is a scalar, so it takes no format= or capacity=.")
-    if format is None:
-        raise ValueError(
-            f"{name}: the result is dense, so it has no capacity. Leave capacity= out, or pass "
-            "format= too."
-        )
+        raise ValueError(f"{name}: the result is a scalar, so it takes no format=.")
     return asformat(stored_whole(x), format, capacity=capacity)
 
 
