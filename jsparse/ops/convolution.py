@@ -180,9 +180,9 @@ class _Reach:
 
         def add(total: Array, number: Array) -> tuple[Array, None]:
             coords, products, _ = terms(number)
-            return total.at[tuple(coords)].add(
-                products, mode="drop", wrap_negative_indices=False
-            ), None
+            at = total.at[tuple(coords)]
+            update = at.max if jnp.issubdtype(total.dtype, jnp.bool) else at.add
+            return update(products, mode="drop", wrap_negative_indices=False), None
 
         if total.size:
             total, _ = lax.scan(add, total, jnp.arange(math.prod(self.counts), dtype=np.int32))

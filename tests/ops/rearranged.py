@@ -7,9 +7,15 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.formats import FORMATS, assert_equal, batch_of, dense
+from tests.formats import FEW, FORMATS, assert_equal, batch_of, dense
 
 every_format = pytest.mark.parametrize("name", FORMATS)
+
+
+def few_formats(default):
+    """For checks that compile much: one format in every run, and one of each kind in the sweep."""
+    names = [pytest.param(n, marks=() if n == default else pytest.mark.sweep) for n in FEW]
+    return pytest.mark.parametrize("name", names)
 
 
 def batch(name, shape=(3, 4, 6), seed=0):

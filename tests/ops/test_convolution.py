@@ -5,8 +5,8 @@ import pytest
 import scipy.signal
 
 import jsparse as js
-from tests.formats import FORMATS, assert_equal, check, dense, table
-from tests.ops.rearranged import agrees, batch, every_format, listed, with_features
+from tests.formats import FORMATS, assert_equal, check, dense
+from tests.ops.rearranged import agrees, batch, every_format, few_formats, listed, with_features
 
 
 def correlate(x, kernel, strides=1):
@@ -30,7 +30,7 @@ def test_sparse_image(name):
             assert_equal(out, correlate(x, kernel, strides))
 
 
-@pytest.mark.parametrize("name", table(["csr"]))
+@few_formats("csr")
 def test_transformed(name):
     x, kernel = dense((7, 9)), dense((3, 2), 1, 0.9)
 
@@ -47,6 +47,7 @@ def test_a_sparse_signal_gives_a_dense_one():
     assert isinstance(js.conv(a, kernel), jax.Array)
     check(lambda a, k: js.conv(a, k, strides=2), reference, a, kernel)
     assert_equal(js.conv(a, kernel, format="coo"), correlate(x, kernel))
+    assert_equal(js.conv(a.astype(bool), kernel != 0), correlate(abs(x), abs(kernel)) != 0)
 
 
 def test_batches_and_features():

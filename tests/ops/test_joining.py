@@ -5,8 +5,16 @@ import pytest
 import scipy.linalg
 
 import jsparse as js
-from tests.formats import CSR, FORMATS, assert_equal, check, dense, table
-from tests.ops.rearranged import agrees, batch, every_format, listed, no_compilation, with_features
+from tests.formats import CSR, FORMATS, assert_equal, check, dense
+from tests.ops.rearranged import (
+    agrees,
+    batch,
+    every_format,
+    few_formats,
+    listed,
+    no_compilation,
+    with_features,
+)
 
 
 @every_format
@@ -21,7 +29,7 @@ def test_joins(name):
         assert_equal(js.kron(b, a), np.kron(y, x))
 
 
-@pytest.mark.parametrize("name", table(["csr", "bsr"]))
+@few_formats("csr")
 def test_transformed(name):
     def joined(xp, block_diag, a, y):
         return block_diag(xp.concatenate([a, y], 1), xp.kron(a, a))

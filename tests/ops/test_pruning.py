@@ -41,7 +41,7 @@ def test_dense_input_transformed():
     agrees(lambda x: js.top_k(x, format=js.n_m(2, 4)), two_of_four(x), x)
 
 
-def test_the_traced_capacity_is_k_for_each_row():
+def test_the_traced_capacity_is_k_for_each_row(lowering):
     x = dense(density=1)
     assert agrees(lambda a: js.top_k(a, 2), largest(x, 2), js.asarray(x)).capacity == 10
 

@@ -13,7 +13,7 @@ KEY = jax.random.key(0)
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if name in ("csc", "bsr") else pytest.mark.sweep)
+        pytest.param(name, marks=() if name == "bsr" else pytest.mark.sweep)
         for name in ENCODINGS
         if name not in ("dense", "n_m")
     ],
@@ -25,7 +25,7 @@ def test_formats(name):
     assert np.all(np.asarray(a.values)[:3] > 0)
 
 
-@pytest.mark.parametrize("nse", [2, 4])
+@pytest.mark.parametrize("nse", [pytest.param(2, marks=pytest.mark.sweep), 4])
 def test_every_pattern_is_equally_likely(nse):
     a = jax.vmap(lambda key: js.random(key, (2, 3), nse))(jax.random.split(KEY, 1500))
     masks, counts = np.unique(np.asarray(a.todense()) != 0, axis=0, return_counts=True)

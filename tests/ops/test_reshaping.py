@@ -8,8 +8,16 @@ import pytest
 
 import jsparse as js
 from jsparse.ops.radix import change_radix
-from tests.formats import FORMATS, assert_equal, check, dense, table
-from tests.ops.rearranged import agrees, batch, every_format, listed, no_compilation, with_features
+from tests.formats import FORMATS, assert_equal, check, dense
+from tests.ops.rearranged import (
+    agrees,
+    batch,
+    every_format,
+    few_formats,
+    listed,
+    no_compilation,
+    with_features,
+)
 
 
 @every_format
@@ -33,7 +41,7 @@ def test_reshape(name):
         assert_equal(a.reshape(shape, order=order), x.reshape(shape, order=order))
 
 
-@pytest.mark.parametrize("name", table(["csc", "duplicates"]))
+@few_formats("duplicates")
 def test_transformed(name):
     def moved(xp, a):
         return xp.broadcast_to(a.T.reshape(3, 1, 8), (2, 3, 2, 8)).transpose(2, 0, 3, 1)
@@ -51,13 +59,12 @@ def test_batch_axes(name):
         assert a.reshape(shape).n_batch == n_batch
 
 
+@pytest.mark.sweep
 def test_some_batch_axes_stay():
     x, a = batch("csr", (2, 3, 4, 6))
     assert agrees(lambda a: a.reshape(2, 12, 6), x.reshape(2, 12, 6), a).n_batch == 1
     moved = agrees(lambda a: a.transpose(1, 2, 0, 3), x.transpose(1, 2, 0, 3), a)
     assert (moved.n_batch, moved.capacity) == (1, 2 * a.capacity)
-    with pytest.raises(ValueError, match="mT"):
-        _ = a.T
 
 
 def test_batch_only_changes_keep_a_frozen_pattern():
@@ -159,6 +166,7 @@ def test_host_data_compiles_nothing():
         (lambda a: a.reshape(-1, -1), "static integers"),
         (lambda a: a.reshape(6, order="K"), "order"),
         (lambda a: a.transpose((0,)), "each of the 2 axes"),
+        (lambda a: js.stack([a]).T, "Use mT"),
         (lambda a: a.reshape(6).mT, "two axes"),
         (lambda a: js.broadcast_to(a, (4, 3)), "does not broadcast"),
         (lambda _: js.zeros((70000, 70000)).reshape(-1), "64-bit"),
