@@ -43,8 +43,8 @@ def bucket(n_cargo: int) -> Body:
                     for k in range(n_cargo):
                         moved[k][target] = cargo[k][slot]
             low, high = share(len(digits) - positions[buckets], part, parts)
-            for k in range(n_cargo):
-                for slot in range(positions[buckets] + low, positions[buckets] + high):
+            for slot in range(positions[buckets] + low, positions[buckets] + high):
+                for k in range(n_cargo):
                     moved[k][slot] = 0
 
     return kernel
