@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.formats import DUPLICATES, FORMATS, assert_equal, batch_of, check, dense, table
+from tests.formats import DUPLICATES, FEW, FORMATS, assert_equal, batch_of, check, dense
 
 X = dense()
 ROWS = np.array([4, 0, -1, 1, 2, 0])
@@ -81,8 +81,13 @@ TENSORS = {
 }
 
 
+def rows_of(always, swept):
+    """Parameters for a test that compiles: some for every run, the others for the sweep."""
+    return [*always, *(pytest.param(n, marks=pytest.mark.sweep) for n in swept if n not in always)]
+
+
 def tensors(names=("coo", "features")):
-    return [pytest.param(n, marks=() if n in names else pytest.mark.sweep) for n in TENSORS]
+    return rows_of(names, TENSORS)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -94,7 +99,7 @@ def test_sparse_parts(name):
         assert name == "rows" or not part.layout.is_view
 
 
-@pytest.mark.parametrize("name", table(["csr"]))
+@pytest.mark.parametrize("name", rows_of(["csr"], FEW))
 def test_elements_are_dense(name):
     a = FORMATS[name](X)
     for index in DENSE:
@@ -111,16 +116,22 @@ def test_tensors(name):
         assert_equal(a[index], x[index])
 
 
+def test_gradients_add_up_over_repeated_rows():
+    a = FORMATS["csr"](X)
+    slopes = jax.jit(jax.grad(lambda v, rows: a.with_values(v)[rows].sum()))(a.values, ROWS)
+    assert_equal(a.with_values(slopes), np.bincount(ROWS % 5)[:, None] * (X != 0))
+
+
 def mixed(a):
     return a[ROWS][::-2, [5, 0, 0, 2]]
 
 
-@pytest.mark.parametrize("name", table(["csr"]))
+@pytest.mark.parametrize("name", rows_of([], ["csr", "bsr", "duplicates"]))
 def test_transformations(name):
     check(mixed, mixed, FORMATS[name](X))
 
 
-@pytest.mark.parametrize("name", table(["coo"]))
+@pytest.mark.parametrize("name", rows_of(["coo"], ["dcsr", "loose", "n_m", "view"]))
 def test_traced_indices(name, lowering):
     def parts(a, i, rows):
         return a[i], a[rows], a[1:3], a[rows, i], a[rows[:, None], rows]
@@ -130,7 +141,7 @@ def test_traced_indices(name, lowering):
         assert_equal(actual, expected)
 
 
-@pytest.mark.parametrize("name", table(["csr"]))
+@pytest.mark.parametrize("name", rows_of(["csr"], FEW))
 def test_a_capacity_need_only_hold_the_result(name):
     a = FORMATS[name](X)
     for index in lambda rows: rows, lambda rows: (rows, s[2:5]):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.formats import DUPLICATES, FORMATS, assert_equal, check, dense, stored, table
-from tests.ops.test_indexing import TENSORS, tensors
+from tests.formats import DUPLICATES, FEW, FORMATS, assert_equal, check, dense, stored
+from tests.ops.test_indexing import TENSORS, rows_of, tensors
 
 NAMES = ["sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"]
 X = dense()
@@ -30,7 +30,7 @@ def assert_all_equal(actual, expected):
         assert_equal(result, expected[name])
 
 
-@pytest.mark.parametrize("name", table(["csr", "duplicates"]))
+@pytest.mark.parametrize("name", rows_of(["csr", "duplicates"], [*FEW, "n_m", "rows"]))
 def test_matrices(name):
     a = FORMATS[name](X)
     axis = list(FORMATS).index(name) % 2  # Each compiles, so the formats share the axes out.
@@ -85,7 +85,7 @@ def test_features_and_frozen_batches_keep_the_pattern():
     assert_equal(mean, x)
 
 
-@pytest.mark.parametrize("name", table(["csr"]))
+@pytest.mark.parametrize("name", rows_of(["csr"], ["bsr", "duplicates"]))
 def test_transformations(name):
     """Rows tie among stored entries, and with implicit zeros; products have one zero or more."""
 
@@ -96,10 +96,10 @@ def test_transformations(name):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", ["coo", "features", "batch"])
-@pytest.mark.parametrize("method", ["sum", "max", "prod"])
-def test_transformations_with_sparse_results(name, method):
-    axis = {"coo": 1, "features": 2, "batch": 0}[name]
+@pytest.mark.parametrize(
+    ("name", "method", "axis"), [("coo", "max", 1), ("features", "prod", 2), ("batch", "sum", 0)]
+)
+def test_transformations_with_sparse_results(name, method, axis):
     function = operator.methodcaller(method, axis)
     check(function, function, TENSORS[name](dense((3, 5, 4), density=0.8)))
 

@@ -5,7 +5,7 @@ import pytest
 
 import jsparse as js
 from tests.formats import FORMATS, assert_equal, check, dense, stored, table
-from tests.ops.test_indexing import DENSE, OF_TENSORS, ROWS, SPARSE, TENSORS, X, tensors
+from tests.ops.test_indexing import DENSE, OF_TENSORS, ROWS, SPARSE, TENSORS, X, rows_of, tensors
 
 
 def updated(x, mode, index, values):
@@ -44,7 +44,7 @@ def test_tensors(name):
         assert_equal(getattr(a.at[index], mode)(values), updated(x, mode, index, values))
 
 
-@pytest.mark.parametrize("name", table(["csr"]))
+@pytest.mark.parametrize("name", rows_of(["csr"], ["bsr", "view"]))
 def test_transformations(name):
     def update(a, row, terms):
         return a.at[[3, 1], ::2].set(row).at[ROWS, 2].add(terms)

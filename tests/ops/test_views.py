@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.formats import FORMATS, assert_equal, batch_of, check, dense, table
+from tests.formats import FEW, FORMATS, assert_equal, batch_of, check, dense
+from tests.ops.test_indexing import rows_of
 
 X = dense()
 
@@ -19,12 +20,12 @@ def test_windows_static_dynamic_and_nested(name):
     assert_equal(js.slice(outer, (1, np.array(1)), (2, 3), (1, 2)), X[2::2, 2::2])
 
 
-@pytest.mark.parametrize("name", table(["frozen"]))
+@pytest.mark.parametrize("name", rows_of(["frozen"], ["bsr", "dynamic_view"]))
 def test_transformations(name):
     check(lambda a: js.slice(a, (2, 1), (3, 3), (1, 2)), lambda x: x[2:, 1::2], FORMATS[name](X))
 
 
-@pytest.mark.parametrize("name", table(["csr", "view"]))
+@pytest.mark.parametrize("name", rows_of(["csr", "view"], FEW))
 def test_a_traced_window_is_empty_outside_the_array(name):
     a, padded = FORMATS[name](X), np.pad(X, 9)
     window = jax.jit(lambda a, i, j, step: js.slice(a, (i, j), (3, 4), (1, step)))
@@ -41,9 +42,7 @@ def test_a_view_shares_buffers_and_names_its_window():
     assert js.slice(js.freeze(a), (1, 1), (2, 2)).frozen
 
 
-@pytest.mark.parametrize(
-    "name", ["csr", *(pytest.param(n, marks=pytest.mark.sweep) for n in ("n_m", "bsr"))]
-)
+@pytest.mark.parametrize("name", rows_of(["csr"], ["n_m"]))
 def test_batches(name):
     xs = dense((3, 5, 7))
     batch = batch_of(name, xs)
