@@ -10,6 +10,7 @@ from jax import lax
 
 from jsparse.ops.inputs import as_operand, as_values
 from jsparse.ops.sampling import align, sample
+from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, is_traced, to_device, where
 from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
 
@@ -146,4 +147,6 @@ def on_stored(
         return f(*arrays)
     if not is_traced(mask):
         return something(*arrays) if mask.any() else nothing(*arrays)
+    if sharding.varying_axes(mask):
+        return sharding.differentiable_if(mask.any(), something, *arrays)
     return lax.cond(mask.any(), something, nothing, *arrays)

@@ -5,11 +5,18 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import mlir
 from jax.sharding import AxisType, PartitionSpec
 
+from jsparse.primitives import jaxprs
 from jsparse.primitives.arrays import Array
+
+
+def varying_axes(x: Array) -> frozenset:
+    """The `shard_map` axes along which `x` may differ from shard to shard."""
+    return jax.typeof(x).manual_axis_type.varying
 
 
 def vary_alike(operands: Sequence[Array]) -> Sequence[Array]:
@@ -19,12 +26,36 @@ def vary_alike(operands: Sequence[Array]) -> Sequence[Array]:
     """
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return operands
-    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
+    varying = [varying_axes(x) for x in operands]
     union = frozenset().union(*varying)
     return [
         x if own == union else lax.pcast(x, tuple(sorted(union - own, key=str)), to="varying")
         for x, own in zip(operands, varying)
     ]
+
+
+def differentiable_if(live: Array, function: Callable[..., Array], *operands: Array) -> Array:
+    """`function(*operands)`, whose closure gets no gradient from a shard where `live` is false.
+
+    A `cond` cannot do this: a replicated weight's gradient is summed over the shards at the place
+    where the weight begins to vary, and a sum inside a branch that only some shards take hangs.
+    """
+
+    def gated(x: Array) -> Array:
+        if not jnp.issubdtype(x.dtype, jnp.inexact) or not varying_axes(live) <= varying_axes(x):
+            return x
+        return jnp.where(live, x, lax.stop_gradient(x))
+
+    def step(eqn: Any, inputs: list[Array]) -> list[Array]:
+        if eqn.primitive.name == "jit":
+            return jaxprs.evaluate(eqn.params["jaxpr"], inputs, step)
+        if eqn.primitive.name == "pvary":
+            return [gated(x) for x in jaxprs.bind(eqn, inputs)]
+        return jaxprs.bind(eqn, [gated(x) if id(x) in closure else x for x in inputs])
+
+    traced = jax.make_jaxpr(function)(*operands)
+    closure = set(map(id, traced.consts))
+    return jaxprs.evaluate(traced, operands, step)[0]
 
 
 def spec_of(aval: Any) -> tuple:
@@ -33,11 +64,45 @@ def spec_of(aval: Any) -> tuple:
     return spec + (None,) * (aval.ndim - len(spec))
 
 
+def call_on_mesh(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)` on the mesh of explicitly sharded operands, if the user has set none.
+
+    Only then can `vmap` broadcast a constant along a sharded axis. A type names no devices, so
+    the call is compiled as a whole, and finds them by its operands.
+    """
+    if jax.sharding.get_abstract_mesh().empty:
+        for leaf in jax.tree.leaves(operands):
+            if isinstance(leaf, jax.Array) and jax.typeof(leaf).sharding.mesh.explicit_axes:
+                with jax.sharding.use_abstract_mesh(jax.typeof(leaf).sharding.mesh):
+                    return jax.jit(function, inline=True)(*operands)
+    return function(*operands)
+
+
+def split_alike(trees: Sequence[Any]) -> Sequence[Any]:
+    """The pytrees, every leaf's first axis sharded as the first sharded one is, as `vmap` needs."""
+    if not jax.sharding.get_abstract_mesh().explicit_axes:
+        return trees
+    leading = (spec_of(jax.typeof(leaf))[0] for leaf in jax.tree.leaves(trees))
+    axis = next(filter(None, leading), None)
+
+    def split(leaf: Array) -> Array:
+        own, *rest = spec_of(jax.typeof(leaf))
+        return leaf if own == axis else jax.sharding.reshard(leaf, _once(axis, *rest))
+
+    return jax.tree.map(split, trees)
+
+
+def _once(*spec: Any) -> PartitionSpec:
+    """A mesh axis can shard one array axis only: the first that asks for it."""
+    names = [set(axes if isinstance(axes, tuple) else (axes,)) - {None} for axes in spec]
+    taken = [any(own & earlier for earlier in names[:k]) for k, own in enumerate(names)]
+    return PartitionSpec(*(None if lost else axes for axes, lost in zip(spec, taken)))
+
+
 def result_aval(operands: Sequence[Any], shape: tuple, dtype: Any, spec: tuple) -> Any:
     """A result's type, derived from an operand's so that it varies and lies on the same mesh."""
     model = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
-    spec = tuple(None if axis in spec[:i] else axis for i, axis in enumerate(spec))
-    placed = model.sharding.update(spec=PartitionSpec(*spec, *[None] * (len(shape) - len(spec))))
+    placed = model.sharding.update(spec=_once(*spec, *[None] * (len(shape) - len(spec))))
     return model.update(shape=shape, dtype=dtype, weak_type=False, sharding=placed)
 
 

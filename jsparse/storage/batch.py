@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse.primitives import sharding
 from jsparse.primitives.arrays import (
     Array,
     arange,
     fit,
+    is_traced,
     namespace,
     on_host,
     to_device,
@@ -39,7 +41,9 @@ def per_member(function: Callable[..., Any], *operands: Any, n_batch: int | None
     """
     if n_batch is None:
         n_batch = max(x.n_batch for x in operands if isinstance(x, SparseArray))
-    return to_device(_mapped(function, operands, n_batch))
+    if not (n_batch or is_traced(*jax.tree.leaves(operands))):
+        return to_device(function(*operands))
+    return to_device(sharding.call_on_mesh(lambda x: _mapped(function, x, n_batch), operands))
 
 
 def _mapped(function: Callable[..., Any], operands: Sequence[Any], depth: int) -> Any:
@@ -55,6 +59,8 @@ def _mapped(function: Callable[..., Any], operands: Sequence[Any], depth: int) -
         x if n in (None, size) else jax.tree.map(lambda leaf: leaf[0], x)
         for x, n in zip(operands, sizes)
     ]
+    split = sharding.split_alike([x if n == size else None for x, n in zip(operands, sizes)])
+    operands = [new if n == size else x for new, x, n in zip(split, operands, sizes)]
     return jax.vmap(lambda *members: _mapped(function, members, depth - 1), axes)(*operands)
 
 
