@@ -1,0 +1,97 @@
+"""NumPy's vector and matrix norms."""
+
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse.ops.inputs import as_axes, require_sparse
+from jsparse.primitives.arrays import Array, accumulator
+from jsparse.storage import SparseArray
+
+
+def norm(
+    a: SparseArray,
+    ord: float | str | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """A vector or matrix norm, as `numpy.linalg.norm`. Where a norm is 0, so is its gradient.
+
+    Like any reduction, it is dense if at most one axis survives, batch and feature axes aside.
+
+    Args:
+        a: A sparse array.
+        ord: For vectors, any number. For matrices `"fro"`, 1, -1, `inf` or `-inf`. By default the
+            root of the sum of squares.
+        axis: One axis for vector norms, two for matrix norms; by default all.
+        keepdims: Whether those axes stay, with size 1.
+
+    Example:
+        >>> a = js.asarray(np.array([[3.0, 0.0], [0.0, -4.0]]))
+        >>> print(js.linalg.norm(a), js.linalg.norm(a, 1, axis=1))
+        5.0 [3. 4.]
+    """
+    axes = as_axes(axis, require_sparse(a, "norm").ndim)
+    dtype = jnp.result_type(a.dtype, float)
+    a = abs(a.astype(accumulator(dtype)))
+    if ord is None and (axis is None or len(axes) in (1, 2)):
+        result = _p_norm(a, 2, axes, keepdims)
+    elif len(axes) == 1:
+        result = _vector_norm(a, ord, axes, keepdims)
+    elif len(axes) == 2:
+        result = _matrix_norm(a, ord, axes, keepdims)
+    else:
+        raise ValueError(
+            f"norm: pass one axis for a vector norm or two for a matrix's, not {axes}."
+        )
+    return result.astype(jnp.finfo(dtype).dtype)
+
+
+def _vector_norm(a: SparseArray, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    if not isinstance(ord, Real):
+        raise ValueError(f"norm: the ord of a vector norm must be a number, but is {ord!r}.")
+    if abs(ord) == np.inf:
+        return _extreme(a, ord, axes, keepdims)
+    if ord == 0:
+        return (a != 0).sum(axes, keepdims=keepdims)
+    result = _p_norm(a, float(ord), axes, keepdims)
+    # To a negative power, one zero outweighs everything else.
+    return result * (a.min(axes, keepdims=keepdims) > 0) if ord < 0 else result
+
+
+def _matrix_norm(a: SparseArray, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    if ord in ("fro", "f"):
+        return _p_norm(a, 2, axes, keepdims)
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise ValueError(
+            f"norm: the ord of a sparse matrix norm is 'fro', 1, -1, inf or -inf, but got {ord!r}. "
+            "For singular values, pass a.to_scipy() to scipy.sparse.linalg.svds."
+        )
+    summed = axes[0] if abs(ord) == 1 else axes[1]
+    return _extreme(a.sum(summed, keepdims=True), ord, axes, keepdims)
+
+
+def _extreme(x: Any, sign: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    if sign > 0 and not all(x.shape[axis] for axis in axes):  # The largest of no sizes is 0.
+        return x.sum(axes, keepdims=keepdims)
+    return (x.max if sign > 0 else x.min)(axes, keepdims=keepdims)
+
+
+def _p_norm(a: SparseArray, p: float, axes: tuple[int, ...], keepdims: bool) -> Any:
+    if p == 1:
+        return a.sum(axes, keepdims=keepdims)
+    total = a.map(_power(p)).sum(axes, keepdims=keepdims)
+    return total.map(_power(1 / p)) if isinstance(total, SparseArray) else _power(1 / p)(total)
+
+
+def _power(p: float) -> Callable[[Array], Array]:
+    """`x ** p`, which is 0 with slope 0 at 0."""
+
+    def power(x: Array) -> Array:
+        safe = jnp.where(x == 0, 1, x)
+        return jnp.where(x == 0, 0, jnp.sqrt(safe) if p == 0.5 else safe ** (2 if p == 2 else p))
+
+    return power
