@@ -58,7 +58,7 @@ def pad(
         raise ValueError(
             f"pad: mode must be one of {_MODES}, but is {mode!r}. Use todense() first."
         )
-    if is_traced(constant_values) or np.any(constant_values):
+    if is_traced(constant_values) or np.asarray(constant_values).any():
         raise ValueError(
             "pad: constant_values must be a static 0, since any other margin is dense. Use "
             "todense() first, or js.concatenate with the margin."
