@@ -33,17 +33,13 @@ class Contents(NamedTuple):
         a = self._through_scipy(encoding) if capacity is None else None
         if a is None:
             a = from_coords(self.coords, self.values, self.shape, encoding, capacity=capacity)
-        if not (
-            a.layout.is_stream
-            and a.layout.distinct
-            and a.buffer.shape == self.values.shape
-            and capacity is None
-        ):
+        slot_each = capacity is None and a.layout.is_stream and a.buffer.shape == self.values.shape
+        if not (slot_each and a.layout.distinct):  # Otherwise there were no duplicates.
             self.check_sums(self.values.dtype)
         return a
 
     def _through_scipy(self, encoding: Encoding) -> SparseArray | None:
-        """CSR or CSC by SciPy's own conversion, which one file need not wait for numba to match."""
+        """CSR or CSC by SciPy's conversion, which is quick and does not wait for numba."""
         import scipy.sparse
 
         name = next((n for n in ("csr", "csc") if encoding == resolve_format(n, 2)), None)

@@ -163,16 +163,9 @@ def write_matrix_market(file: IO[bytes], contents: Contents) -> None:
             field = "unsigned-integer"
     if len(shape) == 2 and len(values) and field != "unsigned-integer":
         matrix = scipy.sparse.coo_array((values, tuple(coords)), shape=shape)
-        scipy.io.mmwrite(_WriteOnly(file), matrix, symmetry="general")
+        scipy.io.mmwrite(file, matrix, symmetry="general")
         return
     kind = {1: "vector", 2: "matrix"}.get(len(shape), "tensor")
     sizes = " ".join(map(str, (*shape, len(values))))
     file.write(f"%%MatrixMarket {kind} coordinate {field} general\n{sizes}\n".encode())
     write_table(file, Table(coords, values))
-
-
-class _WriteOnly:
-    """Keeps SciPy from seeking, which compressed files and pipes refuse."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.write = file.write

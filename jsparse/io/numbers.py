@@ -50,4 +50,5 @@ def widened(values: np.ndarray) -> np.ndarray:
 
 def dtype_for(own: Any, asked: Any) -> np.dtype:
     """The dtype asked for, else the file's own, as JAX has it now."""
+    own = {"g": np.float64, "G": np.complex128}.get(np.dtype(own).char, own)  # No long doubles.
     return np.dtype(jax.dtypes.canonicalize_dtype(own if asked is None else asked))

@@ -47,7 +47,7 @@ def save(path: File, a: SparseArray, *, extension: str | None = None) -> None:
             f"save takes a path or a file, then the array, but got {type(path).__name__} first."
         )
     text, kind, compression = name_of(path, extension)
-    is_text = isinstance(path, io.TextIOBase)
+    is_text = _is_text(path)
     if kind is None and is_path(path):
         raise ValueError(f"save: {text}: the name does not say what to write. {KNOWN}")
     kind = kind or (".mtx" if is_text else ".npz")
@@ -58,18 +58,29 @@ def save(path: File, a: SparseArray, *, extension: str | None = None) -> None:
     a = checked_on_host(a, "save")
     check_sizes(a.shape)
     with _destination(path) as packed, _compressing(packed, compression) as file:
-        if kind == ".npz" and isinstance(file, gzip.GzipFile):  # It claims to seek, but cannot.
-            write_npz(whole := io.BytesIO(), a)
-            file.write(whole.getbuffer())
-        elif kind == ".npz":
-            write_npz(file, a)
+        stream: Any = _WriteOnly(file)
+        if kind == ".npz":
+            write_npz(stream, a)
         else:
-            (write_matrix_market if kind == ".mtx" else write_frostt)(file, Contents.of(a))
+            (write_matrix_market if kind == ".mtx" else write_frostt)(stream, Contents.of(a))
+
+
+class _WriteOnly:
+    """Keeps SciPy and zipfile from seeking, which gzip refuses and append mode ignores."""
+
+    read = None  # NumPy takes whatever lacks this attribute for a path.
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.write, self.flush = file.write, getattr(file, "flush", lambda: None)
+
+
+def _is_text(path: Any) -> bool:
+    return hasattr(path, "encoding")  # Wrappers such as tempfile's are no `io.TextIOBase`.
 
 
 @contextlib.contextmanager
 def _destination(path: Any) -> Iterator[IO[bytes]]:
-    if isinstance(path, io.TextIOBase):
+    if _is_text(path):
         yield (file := io.BytesIO())
         path.write(file.getvalue().decode())
     elif not is_path(path):

@@ -1,4 +1,4 @@
-"""Whether lines are plain `row column value`, decided at several gigabytes a second.
+"""Whether lines are plain `row column value`, decided faster than they can be parsed.
 
 SciPy's parser takes the longest number that it can and drops the rest of the line, so it reads
 `1,5`, `1.5D+02` and `1 5` as 1, 1.5 and 1. It is given only the lines that pass here.
@@ -18,6 +18,8 @@ def is_plain(text: bytes, n_values: int, *, integers: bool) -> bool:
 
     What passes and is no number, such as a lone `-`, SciPy refuses itself.
     """
+    if not text.endswith(b"\n"):
+        return False
     codes = np.frombuffer(text, np.uint8)
     marks = np.empty(len(codes) // 64 * 64 + 64, bool)
     used, marks[len(codes) :] = marks[: len(codes)], False
@@ -32,6 +34,7 @@ def is_plain(text: bytes, n_values: int, *, integers: bool) -> bool:
 
     digit = bits(np.less, np.subtract(codes, ord("0"), out=used.view(np.uint8)), 10)
     end, blank, minus = any_of(b"\n"), any_of(b" \t"), any_of(b"-")
+    point, letter = any_of(b"" if integers else b"."), any_of(b"" if integers else b"eE")
     at = _step(end)
     at[0] |= 1
     if (at & blank).any():
@@ -41,16 +44,15 @@ def is_plain(text: bytes, n_values: int, *, integers: bool) -> bool:
     for _ in range(n_values):
         at = _skip(at & blank, blank)
         at = _skip(at, digit | (at & minus))
-        if not integers:
-            at = _skip(at, digit | (at & any_of(b".")))
-            if (letter := at & any_of(b"eE")).any():
-                exponent = _step(letter)
-                sign = exponent & (minus | any_of(b"+"))
-                at = (at ^ letter) | _skip(_skip(exponent, sign) & digit, digit)
-    if not np.array_equal(at, end):
-        at = _skip(at, blank)
-        at = _skip(at, at & any_of(b"\r"))
-    return text.endswith(b"\n") and np.array_equal(at, end)
+        at = _skip(at, digit | (at & point))
+        if (scaled := at & letter).any():
+            exponent = _step(scaled)
+            sign = exponent & (minus | any_of(b"+"))
+            at = (at ^ scaled) | _skip(_skip(exponent, sign) & digit, digit)
+    if np.array_equal(at, end):
+        return True
+    at = _skip(at, blank)
+    return np.array_equal(_skip(at, at & any_of(b"\r")), end)
 
 
 def _step(cursors: Bits) -> Bits:

@@ -3,6 +3,7 @@ import gzip
 import io
 import os
 import stat
+import tempfile
 
 import pytest
 
@@ -51,6 +52,14 @@ def test_a_file_that_compresses_itself(tmp_path, module, name):
 def test_files_without_a_name(cls):
     js.save(file := cls(), A)
     assert_equal(js.load(cls(file.getvalue())), dense())
+
+
+@pytest.mark.parametrize("mode, suffix", [("w+", ".tns"), ("a+b", ".npz")])
+def test_wrapped_and_appending_files(mode, suffix):
+    with tempfile.NamedTemporaryFile(mode, suffix=suffix) as file:
+        js.save(file, A)
+        file.seek(0)
+        assert_equal(js.load(file), dense())
 
 
 def test_mistakes(tmp_path):
