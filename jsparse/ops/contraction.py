@@ -126,7 +126,7 @@ def _member(
 
     def split(x: Array, own: Labels) -> Labelled:
         sizes = [blocks[label][1] if label in blocks else None for label in own]
-        x = jnp.pad(x, [(0, -n % (size or 1)) for n, size in zip(x.shape, sizes)])
+        x = jnp.pad(x, [(0, -n % (size or 1)) for n, size in zip(x.shape, sizes)] or 0)
         shape = [
             k for n, size in zip(x.shape, sizes) for k in ((n // size, size) if size else (n,))
         ]
