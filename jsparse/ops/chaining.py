@@ -40,8 +40,13 @@ class Target:
 
     def encoding_for(self, ndim: int, features: Iterable[int]) -> Encoding:
         """The encoding of a sparse result that has these features."""
-        assert self.like is not None
-        return self.encoding or result_encoding(self.like, ndim, tuple(sorted(features)))
+        like, features = self.like, tuple(sorted(features))
+        assert like is not None
+        if self.encoding:
+            return self.encoding
+        # New features stay whole; and without a dense level, the shape may be too large for one.
+        fits = set(features) <= set(like.features) if ndim == len(like.shape) else like.lead
+        return result_encoding(like, ndim, features) if fits else coo_encoding(ndim, features)
 
 
 def labels_of(operands: Iterable[Labelled]) -> Labels:

@@ -53,7 +53,7 @@ def einsum(
         operands, inputs, output = _interleaved(subscripts, *operands)
     if len(inputs) != len(operands):
         raise ValueError(
-            f"einsum: the subscripts describe {len(inputs)} operands, but there are {len(operands)}."
+            f"einsum: the subscripts name {len(inputs)} operands, but there are {len(operands)}."
         )
     arrays = [as_operand(x, name="einsum") for x in operands]
     labels, out = _labels(inputs, output, [len(getattr(x, "shape", ())) for x in arrays])

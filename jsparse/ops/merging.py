@@ -92,7 +92,7 @@ def broadcast_shape(a: Any, b: Any, name: str) -> Shape:
 
 def reformatted(a: SparseArray, format: FormatLike, capacity: int | None) -> SparseArray:
     """`a` in the format and capacity asked for; `a` itself if it has them."""
-    same = format in (None, a.encoding) and capacity in (None, a.capacity)
+    same = format in (None, a.encoding) and as_capacity(capacity) in (None, a.capacity)
     return a if same else asformat(a, format, capacity=capacity)
 
 
@@ -232,9 +232,10 @@ def _share_slots(a: SparseArray, b: SparseArray) -> bool:
 
 
 def _on_shared_pattern(rule: Rule, a: SparseArray, b: SparseArray) -> SparseArray:
+    assert rule.both is not None
     additive = rule.zero_filled and rule.both in (jnp.add, jnp.subtract)
-    if rule.both is not None and additive and (a.layout.distinct or a.dtype == b.dtype):
-        values = rule.both(a.buffer, b.buffer)
+    if additive and a.n_batch == b.n_batch and (a.layout.distinct or a.dtype == b.dtype):
+        values = rule.both(a.buffer, b.buffer)  # Padding and duplicates need no care.
     else:
         a, b = without_duplicates(a), without_duplicates(b)
         eager = rule.zero_filled and not is_traced(*jax.tree.leaves((a, b)))

@@ -66,13 +66,8 @@ def sparse_product(
             )
         slots = most
     stream = product(left, right, columns=columns.size, capacity=slots)
-    count = stream.positions[-1]
-    if capacity is not None and slots is not None and slots < min(most, math.prod(layout.shape)):
-        if slots == capacity:
-            check_capacity(faults, count, capacity)
-        else:
-            message = f"{{0:,}} elements do not fit capacity={capacity:,} entries of shape "
-            faults.check(count > slots, f"{message}{layout.entry_shape}. Pass a larger one.", count)
+    if capacity is not None and len(stream.values) < min(most, math.prod(layout.shape)):
+        _check_count(faults, stream, capacity)
     if rows.table is columns.table is None and _is_csr(layout, out, roles.rows, roles.columns):
         return sealed(stream, layout, faults, widen=widen)
 
@@ -89,7 +84,18 @@ def sparse_product(
         packed=True,
     )
     result = pack(entries, encoding, capacity, faults=faults, widen=widen)
-    return result if faults.flag is None or slots != capacity else _recounted(result, count)
+    if faults.flag is None or slots != capacity:
+        return result
+    return _recounted(result, stream.positions[-1])
+
+
+def _check_count(faults: Faults, stream: Stream, capacity: int) -> None:
+    count, slots = stream.positions[-1], len(stream.values)
+    if slots == capacity:
+        check_capacity(faults, count, capacity)
+    else:
+        message = f"{{0:,}} elements do not fit the {slots:,} that capacity={capacity:,} holds."
+        faults.check(count > slots, f"{message} Pass a larger capacity.", count)
 
 
 def product_onto(a: Labelled, b: Labelled, mask: Labelled) -> SparseArray:
@@ -180,9 +186,11 @@ def _matrices(
 
 def _recounted(a: SparseArray, count: Array) -> SparseArray:
     """A result that may have been cut short, counting the entries that it should have."""
-    head, level = [(k, x) for k, x in enumerate(a.pattern.open(a.layout)) if x.has_positions][-1]
     positions = list(a.pattern.positions)
+    head = max(k for k, buffer in enumerate(positions) if buffer is not None)
     dtype = positions[head].dtype
     most = cast(count.clip(max=min(np.iinfo(dtype).max, np.iinfo(count.dtype).max)), dtype)
-    positions[head] = where(count > a.capacity, level.recount(most), positions[head])
+    positions[head] = where(
+        (positions[head] != a.capacity) | (count <= a.capacity), positions[head], most
+    )
     return SparseArray(a.layout, a.pattern._replace(positions=tuple(positions)), a.buffer)
