@@ -48,7 +48,7 @@ def contract_keeping(
         dims = list(entries.sorted_by[: len(dims)])
     fibers = ranked([(entries, dims)])
     in_order = ascends(entries, dims)
-    values = _by_fiber(name, entries, labels, dense, features, *fibers.ids, fibers.size, in_order)
+    values = _by_fiber(name, entries, labels, dense, features, fibers.ids[0], fibers.size, in_order)
     result = Entries(
         fibers.sizes + values.shape[1:],
         (*(fibers.table or ()), *(None for _ in features)),

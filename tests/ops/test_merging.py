@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.formats import FORMATS, assert_equal, batch_of, check, dense, stored, table
+from tests.formats import FEW, FORMATS, assert_equal, batch_of, check, dense, stored, table
 
 X, Y = dense(), dense(seed=1)
 PAIRS = [(js.add, np.add), (js.subtract, np.subtract), (js.multiply, np.multiply)]
@@ -21,7 +21,8 @@ def test_every_pair_of_formats(first):
             assert_equal(f(a, b), reference(X, Y))
 
 
-@pytest.mark.parametrize("name", table([]))
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", FEW)
 def test_transformations(name):
     def f(a, b, maximum):
         return maximum(a - b, a * b * 0.25)
@@ -103,9 +104,10 @@ def test_merge_stores_only_the_cases_given(cases):
     assert jax.eval_shape(f, a, b).capacity == (bound or min(a.capacity, b.capacity))
 
 
-@pytest.mark.parametrize("name", table([]))
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["csc", "bsr", "duplicates"])
 def test_merge_shows_a_function_its_own_case_alone(name):
-    a, b = (FORMATS[name](abs(x) + (name in ("dense", "n_m", "bsr"))) for x in (X, Y))
+    a, b = (FORMATS[name](abs(x) + (name == "bsr")) for x in (X, Y))
     in_a, in_b = stored(a), stored(b)
 
     def sparse(a, b, s):

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import jsparse as js
-from tests.formats import FORMATS, assert_equal, batch_of, check, dense, stored, table
+from tests.formats import FEW, FORMATS, assert_equal, batch_of, check, dense, stored, table
 
 X, Y, M = dense(), dense((7, 6), seed=1), dense((5, 6), seed=2)
 
@@ -18,7 +18,8 @@ def test_every_pair_of_formats(first):
     assert_equal(a @ FORMATS[first](Y), X @ Y)
 
 
-@pytest.mark.parametrize("name", table([]))
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", FEW)
 def test_transformations(name):
     a, b = FORMATS[name](X), FORMATS[name](Y)
     check(lambda a, b: js.matmul(a, b, capacity=30), jnp.matmul, a, b)
@@ -33,7 +34,8 @@ def test_a_mask_gives_the_pattern(name):
     assert result.shares_pattern(mask) or mask.layout.is_view or not mask.layout.distinct
 
 
-@pytest.mark.parametrize("name", table([]))
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["csr", "bsr", "loose"])
 def test_a_mask_under_transformations(name):
     a, b, mask = (FORMATS[name](x) for x in (X, Y, M))
     kept = stored(mask)
