@@ -135,6 +135,18 @@ def _len(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.extract_value(args[0], 1)
 
 
+@intrinsic
+def starting(_: Any, view: Any, start: Any) -> Any:
+    """`view[start:]`. Any start is harmless until the result is read."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        data, length = (b.extract_value(args[0], k) for k in range(2))
+        length = b.select(b.icmp_signed("<", args[1], I64(0)), I64(0), b.sub(length, args[1]))
+        return b.insert_value(b.insert_value(args[0], b.gep(data, [args[1]]), 0), length, 1)
+
+    return view(view, WORD), emit
+
+
 def unpacker(*dtypes: Any) -> Any:
     """A function from a task to views of its member's operands and results, in that order.
 
@@ -164,6 +176,21 @@ def unpacker(*dtypes: Any) -> Any:
         return make(result)
 
     return intrinsic(lambda _, task: (result(WORD), emit))
+
+
+def scratch(dtype: str, length: int) -> Any:
+    """A function that gives a view of `length` uninitialised elements on the stack."""
+    kind = View(getattr(numba, dtype))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = cgutils.create_struct_proxy(kind)(context, builder)
+        with builder.goto_entry_block():
+            data = builder.alloca(context.get_value_type(kind.dtype), I64(length))
+        data.align = 64
+        view.data, view.size = data, I64(length)
+        return view._getvalue()
+
+    return intrinsic(lambda _: (kind(), emit))
 
 
 @intrinsic
@@ -209,15 +236,36 @@ def within(_: Any, index: Any, count: Any) -> Any:
     return types.boolean(WORD, WORD), lambda c, b, s, a: b.icmp_unsigned("<", *a)
 
 
+def _select(builder: Any, condition: Any, a: Any, b: Any) -> Any:
+    if isinstance(a.type, ir.Aggregate):  # LLVM would split it and forget the hint.
+        for k in range(len(a.type)):
+            item = _select(builder, condition, *(builder.extract_value(x, k) for x in (a, b)))
+            a = builder.insert_value(a, item, k)
+        return a
+    chosen = builder.select(condition, a, b)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen
+
+
+@intrinsic
+def row_counts(_: Any, views: Any, stride: Any) -> Any:
+    """How many rows of `stride` elements each view of a tuple holds."""
+    result = types.BaseTuple.from_types([WORD] * len(views))
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        counts = [b.udiv(b.extract_value(args[0], [k, 1]), args[1]) for k in range(len(views))]
+        return context.make_tuple(b, result, counts)
+
+    return result(views, WORD), emit
+
+
 @intrinsic
 def choose(_: Any, condition: Any, a: Any, b: Any) -> Any:
     """`a if condition else b`, with no branch to mispredict."""
     kind = types.unliteral(a)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        chosen = builder.select(*args)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
+        return _select(builder, *args)
 
     return kind(types.boolean, kind, kind), emit
 

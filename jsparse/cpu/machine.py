@@ -2,7 +2,9 @@
 
 import functools
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 # Steps that are worth a task of their own: about ten microseconds.
 GRAIN = 16384
@@ -28,10 +30,47 @@ def processor() -> tuple[str, str]:
         return llvm.get_host_cpu_name(), ""
 
 
-def vector_registers() -> tuple[int, int]:
-    """The bytes of a vector register, and how many registers a kernel may keep its sums in."""
+def _vector_registers(dtype: Any) -> tuple[int, int]:
+    """The lanes of a vector register, and how many registers there are."""
     features = processor()[1].split(",")
-    return (64, 16) if "+avx512f" in features else (32, 8) if "+avx" in features else (16, 8)
+    size, count = (
+        (64, 32) if "+avx512f" in features else (32, 16) if "+avx" in features else (16, 16)
+    )
+    return size // np.dtype(dtype).itemsize, count
+
+
+def whole_vectors(width: int, dtype: Any) -> int:
+    """The next width whose rows are made of aligned vectors."""
+    lanes = min(_vector_registers(dtype)[0], 1 << (width - 1).bit_length())
+    return -(-width // lanes) * lanes
+
+
+def tiling(
+    width: int, dtype: Any, *, copies: int = 1, rows: int | None = None
+) -> tuple[dict[str, Any], int]:
+    """A kernel's options for rows of this width, and into how many tiles a row is cut.
+
+    Args:
+        width: The elements of a row.
+        dtype: Theirs.
+        copies: How many tiles the kernel keeps in registers.
+        rows: For a product of blocks, their rows; a tile's `height` divides them.
+    """
+    lanes, registers = _vector_registers(dtype)
+    lanes, most = min(lanes, 1 << (width.bit_length() - 1)), registers // 2 // copies
+    options: dict[str, Any] = {"dtype": np.dtype(dtype).name, "lanes": lanes}
+    if rows is not None:
+        tallest = 8 if width <= 2 * lanes and registers > 16 else 6
+        options["height"] = height = next(n for n in range(tallest, 0, -1) if rows % n == 0)
+        most = max(min(most, 5 * registers // 8 // height), 1)
+    tiles = -(-width // (lanes * most))
+    return options | {"count": -(-width // (tiles * lanes))}, tiles
+
+
+def segment_tile(mean_length: float, dtype: Any) -> dict[str, Any]:
+    """A kernel's options for a tile that most segments of scalars fit, so that few loop."""
+    width = 8 if mean_length <= 4 else 16 if mean_length <= 12 else 32 if mean_length <= 32 else 64
+    return tiling(min(width, 4 * _vector_registers(dtype)[0]), dtype)[0]
 
 
 class Site(NamedTuple):

@@ -5,7 +5,6 @@ its last vector is laid against the end and may overlap the one before. So a few
 serve every width, with no masks and no remainder loop.
 """
 
-import functools
 import operator
 from typing import Any
 
@@ -17,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from jsparse.cpu.intrinsics import I32, I64, WORD, address_in
 
-FLAGS = ("contract", "reassoc")
+FLAGS = ("contract",)
 
 
 class Tile(types.Type):
@@ -64,26 +63,6 @@ def splat(builder: Any, scalar: Any, lanes: int) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
     first = builder.insert_element(empty, scalar, I32(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(I32, lanes), None))
-
-
-def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
-    """The given lanes of `a` followed by `b`."""
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
-
-
-def lane_numbers(lanes: int) -> Any:
-    """The vector 0, 1, 2, ..."""
-    return ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
-
-
-def sum_lanes(builder: Any, vector: Any) -> Any:
-    """The sum of a vector's lanes, by halves."""
-    lanes = vector.type.count
-    while lanes > 1:
-        lanes //= 2
-        halves = (shuffle(builder, vector, vector, list(range(k, k + lanes))) for k in (0, lanes))
-        vector = builder.fadd(*halves)
-    return builder.extract_element(vector, I32(0))
 
 
 def filler(dtype: str, lanes: int, count: int, rows: int = 1) -> Any:
@@ -136,29 +115,6 @@ def prefetch(_: Any, like: Any, view: Any, start: Any) -> Any:
     return types.void(like, view, WORD), emit
 
 
-@intrinsic
-def fold(_: Any, tile: Any, width: Any) -> Any:
-    """A tile of one vector whose lanes sum to the same, each element counted once."""
-
-    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        *vectors, last = tile.split(b, args[0])
-        if vectors:
-            overlap = b.trunc(b.sub(I64(tile.count * tile.lanes), args[1]), I32)
-            fresh = b.icmp_signed(">=", lane_numbers(tile.lanes), splat(b, overlap, tile.lanes))
-            last = b.select(fresh, last, ir.Constant(tile.vector, None))
-        return cgutils.pack_array(
-            b, [functools.reduce(lambda x, y: b.fadd(x, y, flags=FLAGS), vectors, last)]
-        )
-
-    return Tile(tile.dtype, tile.lanes, 1)(tile, WORD), emit
-
-
-@intrinsic
-def total(_: Any, folded: Any) -> Any:
-    """The sum of a folded tile's lanes."""
-    return folded.dtype(folded), lambda c, b, s, a: sum_lanes(b, b.extract_value(a[0], 0))
-
-
 def _arithmetic(instruction: str, *operators: Any) -> None:
     def typer(context: Any) -> Any:
         return lambda a, b: a if isinstance(a, Tile) and a == b else None
@@ -195,3 +151,34 @@ def keep_best(_: Any, best: Any, owners: Any, candidate: Any, slot: Any, maximum
         return context.make_tuple(b, result, [cgutils.pack_array(b, x) for x in (kept, slots)])
 
     return result(best, owners, candidate, WORD, types.boolean), emit
+
+
+@intrinsic
+def add_outer(_: Any, sums: Any, view: Any, start: Any, stride: Any, row: Any) -> Any:
+    """Adds `view[start + i * stride] * row` to each row `i` of a tile."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        vectors, result = iter(sums.split(b, args[0])), []
+        for i in range(sums.rows):
+            place = address_in(context, b, args[1], b.add(args[2], b.mul(args[3], I64(i))))
+            scale = splat(b, b.load(place), sums.lanes)
+            for vector in row.split(b, args[4]):
+                result.append(
+                    b.fadd(next(vectors), b.fmul(scale, vector, flags=FLAGS), flags=FLAGS)
+                )
+        return cgutils.pack_array(b, result)
+
+    return sums(sums, view, WORD, WORD, row), emit
+
+
+@intrinsic
+def store_rows(_: Any, view: Any, start: Any, stride: Any, width: Any, tile: Any) -> Any:
+    """`store` for each row of a tile, `stride` apart."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        starts = (b.add(args[1], b.mul(args[2], I64(i))) for i in range(tile.rows))
+        places = [p for start in starts for p in tile.pointers(context, b, args[0], start, args[3])]
+        for vector, place in zip(tile.split(b, args[4]), places):
+            b.store(vector, place, align=4)
+
+    return types.void(view, WORD, WORD, WORD, tile), emit

@@ -45,7 +45,7 @@ def locate(a: SparseArray, coords: Sequence[Any]) -> tuple[jax.Array, jax.Array]
     dims = [dim for dim in range(len(layout.shape)) if dim not in layout.features]
     arrays = [as_indices(c, name="locate: coordinates") for c in coords]
     if len(arrays) == len(layout.shape):
-        arrays = [arrays[dim] for dim in dims]
+        dims = list(range(len(arrays)))
     if len(arrays) != len(dims):
         raise ValueError(
             f"locate needs a coordinate array for each of the {len(dims)} sparse axes after the "
@@ -61,6 +61,8 @@ def locate(a: SparseArray, coords: Sequence[Any]) -> tuple[jax.Array, jax.Array]
     def member(a: SparseArray, arrays: list[Array]) -> tuple[Array, Array]:
         given = dict(zip(dims, arrays))
         slot, found = locate_in_member(a, [given.get(dim) for dim in range(len(layout.shape))])
+        for dim in given.keys() & set(layout.features):
+            found = found & (given[dim] >= 0) & (given[dim] < layout.shape[dim])
         return where(found, slot, a.capacity), found
 
     return per_member(member, a, arrays)

@@ -5,12 +5,13 @@ import math
 import operator
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, where
-from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec
+from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, aligned
 from jsparse.primitives.positions import bounds, expand
 
 # Elements in a chunk's largest temporary: what a core's cache holds, or what fills an accelerator.
@@ -30,7 +31,7 @@ def contract(
     index = dict(enumerate(keys))
     if SEGMENT in rows or spec.loose:
         index[SEGMENT] = expand(positions, slots, loose=spec.loose)
-    footprint = max(math.prod(shape[1:]) for shape in shapes)
+    footprint = functools.reduce(jax.core.max_dim, (math.prod(shape[1:]) for shape in shapes))
     chunk = chunk_size(site, slots, footprint)
 
     def step(number: Array, result: Array) -> Array:
@@ -81,14 +82,8 @@ def _products(read: Sequence[Array], spec: Spec) -> Array:
         pairs = [item for x, own in zip(read, labels) for item in (x, [0, *map(number.get, own)])]
         products = jnp.einsum(*pairs, [0, *map(number.get, present)])
     else:
-        factors = (_aligned(x, own, order) for x, own in zip(read, labels))
+        factors = (aligned(x, own, order) for x, own in zip(read, labels))
         products = functools.reduce(operator.mul, factors)
         products = products.sum(tuple(range(1 + len(present), products.ndim)), dtype=products.dtype)
     shape = (len(products), *spec.out_shape[1:])
-    return jnp.broadcast_to(_aligned(products, present, spec.out.labels), shape)
-
-
-def _aligned(x: Array, own: Sequence[int], order: Sequence[int]) -> Array:
-    """`x` with an axis for each label of `order`, of size 1 where it has none."""
-    x = x.transpose(0, *(1 + own.index(label) for label in order if label in own))
-    return jnp.expand_dims(x, [1 + k for k, label in enumerate(order) if label not in own])
+    return jnp.broadcast_to(aligned(products, present, spec.out.labels), shape)

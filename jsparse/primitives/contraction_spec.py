@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jsparse.primitives.arrays import Array, arange
+from jsparse.primitives.positions import expand
 
 ENTRY, SEGMENT = -2, -1  # Any other access is the number of a key.
 
@@ -37,3 +43,16 @@ class Spec(NamedTuple):
         """The size of each label, given the operands' shapes."""
         terms = zip((*self.operands, self.out), (*shapes, self.out_shape))
         return {label: n for term, shape in terms for label, n in zip(term.labels, shape[1:])}
+
+
+def row_of_entries(access: int, spec: Spec, positions: Array, keys: Sequence[Array]) -> Array:
+    """For each slot, the row that a term with this access uses."""
+    if access == ENTRY:
+        return arange(spec.slots, positions)
+    return expand(positions, spec.slots, loose=spec.loose) if access == SEGMENT else keys[access]
+
+
+def aligned(x: Array, own: Sequence[int], order: Sequence[int]) -> Array:
+    """`x[rows, *own]` with a feature axis for each label of `order`, of size 1 where it has none."""
+    x = x.transpose(0, *(1 + own.index(label) for label in order if label in own))
+    return jnp.expand_dims(x, [1 + k for k, label in enumerate(order) if label not in own])

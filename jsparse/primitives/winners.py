@@ -13,7 +13,6 @@ from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, take, where
-from jsparse.primitives.contract_kernels import tiling
 from jsparse.primitives.contract_lax import chunk_size
 from jsparse.primitives.operation import Operation
 from jsparse.primitives.positions import expand
@@ -86,7 +85,7 @@ class _Winners(Operation):
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         positions, columns, _, x = operands
         width = x.shape[1]
-        tile, tiles = tiling(width, x.dtype, registers=cpu.vector_registers()[1] // 2)
+        tile, tiles = cpu.tiling(width, x.dtype, copies=2)
         kernel = cpu.Kernel(
             "segment.winners",
             **tile,

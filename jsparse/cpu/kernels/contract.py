@@ -1,19 +1,42 @@
 """Contractions over stored entries whose dense operands are rows of one width.
 
 All three run over the same term, `weight[e] * row[segment] * tables[0][keys[0][e]] * ...`, for
-each head, and differ in where it goes. An entry with a key out of range is left out. Their
-run-time sizes are the slots, the heads, the width, and the tiles into which a row is cut.
+each head, and differ in where it goes. An entry with a key out of range is left out. Weights are
+`[heads, slots]`, and the rest `[rows, heads, width]`.
+
+Entries are taken a group at a time, the last group of a segment being filled up with dead ones:
+sums then overlap in the pipeline, and short segments cost no mispredicted branch. With `far`, the
+rows exceed the cache and are prefetched.
 """
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import choose, clamp, place, share, size, unpacker, within
+from jsparse.cpu.intrinsics import (
+    choose,
+    clamp,
+    place,
+    row_counts,
+    share,
+    size,
+    starting,
+    unpacker,
+    within,
+)
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import span
-from jsparse.cpu.tiles import filler, fold, load, prefetch, store, total
+from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, helper, span
+from jsparse.cpu.lanes import fold, load_first, push, store_first, totals, where_within
+from jsparse.cpu.tiles import filler, load, prefetch, store
 
-SLOTS, HEADS, WIDTH, TILES, EXTRA = range(5)
+SLOTS, HEADS, WIDTH, TILES, COPIES = range(5)  # The run-time sizes.
 AHEAD = 8  # Entries between asking for a row and using it.
+
+
+@helper
+def _piece(task: Any, piece: int) -> tuple[int, int, int]:
+    """A row is cut into heads, and those into tiles: a piece's head, offset and columns."""
+    width, tiles = size(task, WIDTH), size(task, TILES)
+    low, high = share(width, piece % tiles, tiles)
+    return piece // tiles, piece // tiles * width + low, high - low
 
 
 def gather(
@@ -22,63 +45,89 @@ def gather(
     """`out[segment] = sum of terms`: SpMM.
 
     A part that ends inside a segment leaves that sum in `carries`, which phase 1 adds.
-    With `far`, the tables exceed the cache and rows are prefetched.
     """
     buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX)
     full = filler(dtype, lanes, count)
+    group = 4 if count <= 2 else 2 if count <= 4 else 1
 
     def kernel(task: Any) -> None:
         positions, keys, weights, tables, out, carries, carried = buffers(task)
         phase, part, parts = place(task)
-        slots, heads, width, tiles = (
-            size(task, SLOTS),
-            size(task, HEADS),
-            size(task, WIDTH),
-            size(task, TILES),
-        )
-        stride = heads * width
-        segments = len(out) // stride
         if phase:
-            for other in range(parts if part == 0 else 0):
-                for k in range(stride if carried[other] < segments else 0):
-                    out[carried[other] * stride + k] += carries[other * stride + k]
+            add_carries(out, carries, carried, part)
             return
+        slots, stride = size(task, SLOTS), size(task, HEADS) * size(task, WIDTH)
         first, last, low, high = span(positions, step, slots, part, parts)
-        carried[part] = last if step == 1 else segments
-        stop = last + (carried[part] < segments)
-        for piece in range(heads * tiles):
-            head = piece // tiles
-            offset, columns = share(width, piece % tiles, tiles)
-            offset, columns = head * width + offset, columns - offset
-            for segment in range(first, stop):
-                begin = clamp(positions[step * segment], low, high)
-                sums = full(0)
-                for e in range(begin, clamp(positions[step * segment + 1], begin, high)):
-                    term, live = full(weights[e * heads + head] if weighted else 1), True
-                    if keyed:
-                        for k in range(keyed):
-                            if far:
-                                prefetch(
-                                    term,
-                                    tables[k],
-                                    keys[k][clamp(e + AHEAD, e, slots - 1)] * stride + offset,
-                                )
-                            live &= within(keys[k][e], len(tables[k]) // stride)
-                        if not live:
-                            continue
-                        for k in range(keyed):
-                            term *= load(term, tables[k], keys[k][e] * stride + offset, columns)
-                    sums += term
-                if segment < last:
-                    store(out, segment * stride + offset, columns, sums)
-                else:
-                    store(carries, part * stride + offset, columns, sums)
+        carried[part] = last if step == 1 else len(positions)
+        bounds = row_counts(tables, stride)
+        for piece in range(size(task, HEADS) * size(task, TILES)):
+            head, offset, columns = _piece(task, piece)
+            zeros = starting(carries, part * stride + offset)  # For dead entries, until the carry.
+            store(zeros, 0, columns, full(0))
+
+            def is_live(e: int) -> bool:
+                live = True
+                if keyed:
+                    for k in range(keyed):
+                        live = live and within(keys[k][e], bounds[k])
+                return live
+
+            def term(e: int, live: bool) -> Any:
+                product = full(
+                    choose(live, starting(weights, head * slots + e), zeros)[0]
+                    if weighted
+                    else live
+                )
+                if keyed:
+                    for k in range(keyed):
+                        table = starting(tables[k], offset)
+                        if far:
+                            prefetch(
+                                product, table, keys[k][clamp(e + AHEAD, 0, slots - 1)] * stride
+                            )
+                        product *= load(
+                            product,
+                            choose(live, starting(table, keys[k][e] * stride), zeros),
+                            0,
+                            columns,
+                        )
+                return product
+
+            for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
+                e = clamp(positions[step * segment], low, high)
+                end, sums = clamp(positions[step * segment + 1], e, high), full(0)
+                while e < end:
+                    partial, whole = full(-0.0), end - e >= group + (group > 1)
+                    for j in range(group):
+                        whole = whole and is_live(e + j)
+                    if whole:
+                        for j in range(group):
+                            partial += term(e + j, True)
+                    else:
+                        for j in range(group if group > 1 else 0):
+                            slot = choose(e + j < end, e + j, e)
+                            partial += term(slot, (e + j < end) & is_live(slot))
+                    sums += partial
+                    e += group
+                store(
+                    choose(segment < last, starting(out, segment * stride + offset), zeros),
+                    0,
+                    columns,
+                    sums,
+                )
 
     return kernel
 
 
 def scatter(
-    dtype: str, lanes: int, count: int, step: int, weighted: bool, keyed: int, rowed: bool
+    dtype: str,
+    lanes: int,
+    count: int,
+    step: int,
+    weighted: bool,
+    keyed: int,
+    rowed: bool,
+    far: bool,
 ) -> Body:
     """`out[targets[e]] += term`: the transposed SpMM.
 
@@ -91,13 +140,11 @@ def scatter(
     def kernel(task: Any) -> None:
         positions, keys, weights, tables, rows, targets, out, spare = buffers(task)
         phase, part, parts = place(task)
-        slots, heads, width, tiles = (
+        slots, stride, copies = (
             size(task, SLOTS),
-            size(task, HEADS),
-            size(task, WIDTH),
-            size(task, TILES),
+            size(task, HEADS) * size(task, WIDTH),
+            size(task, COPIES),
         )
-        stride, copies = heads * width, size(task, EXTRA)
         if phase:
             low, high = share(len(out), part, parts)
             for copy in range(copies - 1):
@@ -106,32 +153,39 @@ def scatter(
             return
         copy = part % copies
         top, bottom = share(len(out) // stride, part // copies, parts // copies)
-        into, base = choose(copy == 0, out, spare), clamp(copy - 1, 0, copy) * len(out)
-        for k in range(base + top * stride, base + bottom * stride):
-            into[k] = 0
+        into = starting(
+            choose(copy == 0, out, starting(spare, (copy - 1) * len(out))), top * stride
+        )
+        clear(into, 0, (bottom - top) * stride)
         first, last, low, high = span(positions, step, slots, copy, copies)
-        stop = last + (step == 1 and last < len(positions) - 1)
-        for piece in range(heads * tiles):
-            head = piece // tiles
-            offset, columns = share(width, piece % tiles, tiles)
-            offset, columns = head * width + offset, columns - offset
-            for segment in range(first, stop):
-                row = full(1)
-                if rowed:
-                    row = load(row, rows, segment * stride + offset, columns)
+        bounds = row_counts(tables, stride)
+        for piece in range(size(task, HEADS) * size(task, TILES)):
+            head, offset, columns = _piece(task, piece)
+            for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
                 begin = clamp(positions[step * segment], low, high)
-                for e in range(begin, clamp(positions[step * segment + 1], begin, high)):
+                end, row = clamp(positions[step * segment + 1], begin, high), full(1)
+                if rowed and begin < end:
+                    row = load(row, rows, segment * stride + offset, columns)
+                for e in range(begin, end):
+                    if far:
+                        ahead = targets[clamp(e + AHEAD, 0, slots - 1)] - top
+                        prefetch(
+                            full(0),
+                            into,
+                            choose(within(ahead, bottom - top), ahead, 0) * stride + offset,
+                        )
                     live = within(targets[e] - top, bottom - top)
                     if keyed:
                         for k in range(keyed):
-                            live &= within(keys[k][e], len(tables[k]) // stride)
-                    if live:
-                        term = row * full(weights[e * heads + head] if weighted else 1)
-                        if keyed:
-                            for k in range(keyed):
-                                term *= load(term, tables[k], keys[k][e] * stride + offset, columns)
-                        at = base + targets[e] * stride + offset
-                        store(into, at, columns, load(term, into, at, columns) + term)
+                            live &= within(keys[k][e], bounds[k])
+                    if not live:
+                        continue
+                    term = row * full(weights[head * slots + e] if weighted else 1)
+                    if keyed:
+                        for k in range(keyed):
+                            term *= load(term, tables[k], keys[k][e] * stride + offset, columns)
+                    at = (targets[e] - top) * stride + offset
+                    store(into, at, columns, load(term, into, at, columns) + term)
 
     return kernel
 
@@ -146,59 +200,67 @@ def sample(
     rowed: bool,
     far: bool,
 ) -> Body:
-    """`out[e] = the term summed over the width`: SDDMM. Slots in no segment get 0."""
+    """`out[head, e] = the term summed over the width`: SDDMM. Slots in no segment get 0."""
     buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype)
-    full = filler(dtype, lanes, count)
+    group = 4
+    full, full_group = filler(dtype, lanes, count), filler(dtype, lanes, 1, group)
 
     def kernel(task: Any) -> None:
         positions, keys, weights, tables, rows, out = buffers(task)
         phase, part, parts = place(task)
-        slots, heads, width, tiles = (
+        slots, tiles, stride = (
             size(task, SLOTS),
-            size(task, HEADS),
-            size(task, WIDTH),
             size(task, TILES),
+            size(task, HEADS) * size(task, WIDTH),
         )
-        stride = heads * width
         if step == 2 and phase == 0:
-            low, high = share(len(out), part, parts)
-            for k in range(low, high):
-                out[k] = 0
+            clear(out, *share(len(out), part, parts))
             return
         first, last, low, high = span(positions, step, slots, part, parts)
-        for k in range(low * heads if part == 0 else 0):
-            out[k] = 0
-        for k in range(high * heads if part == parts - 1 else len(out), len(out)):
-            out[k] = 0
-        stop = last + (step == 1 and last < len(positions) - 1)
-        for piece in range(heads * tiles):
-            head = piece // tiles
-            offset, columns = share(width, piece % tiles, tiles)
-            offset, columns, adds = head * width + offset, columns - offset, piece % tiles > 0
-            for segment in range(first, stop):
-                row = full(1)
-                if rowed:
-                    row = load(row, rows, segment * stride + offset, columns)
-                begin = clamp(positions[step * segment], low, high)
-                for e in range(begin, clamp(positions[step * segment + 1], begin, high)):
-                    term, live, at = row, True, e * heads + head
+        bounds = row_counts(tables, stride)
+        for piece in range(size(task, HEADS) * tiles):
+            head, offset, columns = _piece(task, piece)
+            dots, adds, ends = (
+                starting(out, head * slots),
+                piece % tiles > 0,
+                piece % tiles == tiles - 1,
+            )
+            clear_outside(dots, low, high, slots, part, parts)
+
+            def finish(row: Any, e: int, n: int) -> None:
+                folded = full_group(0)
+                for j in range(group):
+                    term, slot = row, choose(j < n, e + j, e)
                     if keyed:
                         for k in range(keyed):
                             if far:
                                 prefetch(
                                     term,
                                     tables[k],
-                                    keys[k][clamp(e + AHEAD, e, slots - 1)] * stride + offset,
+                                    keys[k][clamp(e + j + AHEAD, 0, slots - 1)] * stride + offset,
                                 )
-                            live &= within(keys[k][e], len(tables[k]) // stride)
-                        if not live:
-                            out[at] = 0
-                            continue
-                        for k in range(keyed):
-                            term *= load(term, tables[k], keys[k][e] * stride + offset, columns)
-                    dot = total(fold(term, columns))
-                    if adds:
-                        dot += out[at]
-                    out[at] = dot * weights[at] if weighted and piece % tiles == tiles - 1 else dot
+                            key = choose(within(keys[k][slot], bounds[k]), keys[k][slot], 0)
+                            term *= load(term, tables[k], key * stride + offset, columns)
+                    folded = push(folded, fold(term, columns))
+                result = totals(folded)
+                if adds:
+                    result += load_first(result, dots, e, n)
+                if weighted and ends:
+                    result *= load_first(result, weights, head * slots + e, n)
+                if keyed:
+                    for k in range(keyed):
+                        result = where_within(result, keys[k], e, n, bounds[k])
+                store_first(dots, e, n, result)
+
+            for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
+                e = clamp(positions[step * segment], low, high)
+                end, row = clamp(positions[step * segment + 1], e, high), full(1)
+                if rowed:
+                    row = load(row, rows, segment * stride + offset, columns)
+                while end - e > group:
+                    finish(row, e, group)
+                    e += group
+                if e < end:
+                    finish(row, e, end - e)
 
     return kernel

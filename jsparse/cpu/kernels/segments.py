@@ -35,3 +35,26 @@ def span(positions: Any, step: int, slots: int, part: int, parts: int) -> tuple[
     first, low = boundary(positions, slots, part, parts)
     last, high = boundary(positions, slots, part + 1, parts)
     return first, last, low, high
+
+
+@helper
+def add_carries(out: Any, carries: Any, carried: Any, part: int) -> None:
+    """Adds, in a fixed order, the sums of the segments that parts began and did not finish."""
+    stride = len(carries) // len(carried)
+    for other in range(len(carried) if part == 0 else 0):
+        for k in range(stride if carried[other] * stride < len(out) else 0):
+            out[carried[other] * stride + k] += carries[other * stride + k]
+
+
+@helper
+def clear(view: Any, low: int, high: int) -> None:
+    """`view[low:high] = 0`."""
+    for k in range(low, high):
+        view[k] = 0
+
+
+@helper
+def clear_outside(view: Any, low: int, high: int, slots: int, part: int, parts: int) -> None:
+    """Clears the slots before the first part's `low` and after the last part's `high`."""
+    clear(view, 0, low if part == 0 else 0)
+    clear(view, high if part == parts - 1 else slots, slots)

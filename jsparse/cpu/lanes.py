@@ -1,0 +1,197 @@
+"""Work across the lanes of tiles: sums, masks and gathers."""
+
+import functools
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from jsparse.cpu.intrinsics import I32, I64, WORD, address_in
+from jsparse.cpu.tiles import FLAGS, Tile, splat
+
+
+def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    """The given lanes of `a` followed by `b`."""
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+
+
+def lane_numbers(lanes: int, first: int = 0) -> Any:
+    """The vector `first, first + 1, ...`."""
+    return ir.Constant(ir.VectorType(I32, lanes), list(range(first, first + lanes)))
+
+
+def sum_lanes(builder: Any, vector: Any) -> Any:
+    """The sum of a vector's lanes, by halves."""
+    lanes = vector.type.count
+    while lanes > 1:
+        lanes //= 2
+        halves = (shuffle(builder, vector, vector, list(range(k, k + lanes))) for k in (0, lanes))
+        vector = builder.fadd(*halves)
+    return builder.extract_element(vector, I32(0))
+
+
+@intrinsic
+def fold(_: Any, tile: Any, width: Any) -> Any:
+    """A tile of one vector whose lanes sum to the same, each element counted once."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        *vectors, last = tile.split(b, args[0])
+        if vectors:
+            overlap = b.trunc(b.sub(I64(tile.count * tile.lanes), args[1]), I32)
+            fresh = b.icmp_signed(">=", lane_numbers(tile.lanes), splat(b, overlap, tile.lanes))
+            last = b.select(fresh, last, ir.Constant(tile.vector, None))
+        return cgutils.pack_array(
+            b, [functools.reduce(lambda x, y: b.fadd(x, y, flags=FLAGS), vectors, last)]
+        )
+
+    return Tile(tile.dtype, tile.lanes, 1)(tile, WORD), emit
+
+
+@intrinsic
+def total(_: Any, folded: Any) -> Any:
+    """The sum of a folded tile's lanes."""
+    return folded.dtype(folded), lambda c, b, s, a: sum_lanes(b, b.extract_value(a[0], 0))
+
+
+@intrinsic
+def first_of(_: Any, tile: Any, count: Any, other: Any) -> Any:
+    """The first `count` elements of a tile without overlap, and then those of `other`."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        limit, vectors = splat(b, b.trunc(args[1], I32), tile.lanes), []
+        for k, pair in enumerate(zip(tile.split(b, args[0]), tile.split(b, args[2]))):
+            vectors.append(
+                b.select(b.icmp_signed("<", lane_numbers(tile.lanes, k * tile.lanes), limit), *pair)
+            )
+        return cgutils.pack_array(b, vectors)
+
+    return tile(tile, WORD, tile), emit
+
+
+@intrinsic
+def all_within(_: Any, like: Any, keys: Any, start: Any, count: Any) -> Any:
+    """Whether one vector's worth of keys from `start` on all lie in `0 .. count - 1`."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        place = address_in(context, b, args[1], args[2], like.lanes)
+        index = b.load(b.bitcast(place, ir.VectorType(I32, like.lanes).as_pointer()), align=4)
+        outside = b.icmp_unsigned(">=", index, splat(b, b.trunc(args[3], I32), like.lanes))
+        return cgutils.is_null(b, b.bitcast(outside, ir.IntType(like.lanes)))
+
+    return types.boolean(like, keys, WORD, WORD), emit
+
+
+@intrinsic
+def gathered(_: Any, like: Any, table: Any, keys: Any, start: Any) -> Any:
+    """`table[keys[start + k]]` in lane `k` of a tile of one vector."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        # Loads are the limit, so keys come two at a time.
+        place = b.bitcast(address_in(context, b, args[2], args[3], like.lanes), I64.as_pointer())
+        vector = ir.Constant(like.vector, None)
+        for lane in range(0, like.lanes, 2):
+            pair = b.load(b.gep(place, [I64(lane // 2)]), align=4)
+            for k, key in enumerate((b.and_(pair, I64(2**32 - 1)), b.lshr(pair, I64(32)))):
+                vector = b.insert_element(
+                    vector, b.load(address_in(context, b, args[1], key)), I32(lane + k)
+                )
+        return cgutils.pack_array(b, [vector])
+
+    return like(like, table, keys, WORD), emit
+
+
+@intrinsic
+def push(_: Any, group: Any, folded: Any) -> Any:
+    """A tile of one vector in each row, less its first row and with `folded` as its last."""
+    return group(group, folded), lambda c, b, s, a: cgutils.pack_array(
+        b, group.split(b, a[0])[1:] + folded.split(b, a[1])
+    )
+
+
+@intrinsic
+def totals(_: Any, group: Any) -> Any:
+    """A vector with the sum of each row's lanes. Summing rows together shares their shuffles."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        def halved(x: Any, y: Any, lanes: int, run: int) -> Any:
+            lower = [k for k in range(lanes) if k % run < run // 2]
+            return b.fadd(shuffle(b, x, y, lower), shuffle(b, x, y, [k + run // 2 for k in lower]))
+
+        vectors, run = group.split(b, args[0]), group.lanes  # Each row's terms are `run` lanes.
+        while len(vectors) > 1 or run > 1:
+            lanes = vectors[0].type.count
+            if len(vectors) == 1:
+                vectors = [halved(vectors[0], vectors[0], lanes, run)]
+            elif run > 1:
+                vectors = [
+                    halved(x, y, 2 * lanes, run) for x, y in zip(vectors[::2], vectors[1::2])
+                ]
+            else:
+                vectors = [
+                    shuffle(b, x, y, list(range(2 * lanes)))
+                    for x, y in zip(vectors[::2], vectors[1::2])
+                ]
+            run = max(run // 2, 1)
+        return cgutils.pack_array(b, vectors)
+
+    return Tile(group.dtype, group.rows, 1)(group), emit
+
+
+def _masked(
+    context: Any, b: Any, vector: Any, view: Any, start: Any, count: Any, value: Any = None
+) -> Any:
+    """Loads, or stores `value` to, the first `count` lanes of a vector; `count` is positive."""
+    address_in(context, b, view, b.add(start, b.sub(count, I64(1))))
+    place = b.bitcast(address_in(context, b, view, start), vector.as_pointer())
+    mask = b.icmp_signed(
+        "<", lane_numbers(vector.count), splat(b, b.trunc(count, I32), vector.count)
+    )
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}.p0"
+    if value is None:
+        name, result, args = (
+            f"llvm.masked.load.{suffix}",
+            vector,
+            [place, I32(4), mask, vector(None)],
+        )
+    else:
+        name, result, args = (
+            f"llvm.masked.store.{suffix}",
+            ir.VoidType(),
+            [value, place, I32(4), mask],
+        )
+    kind = ir.FunctionType(result, [x.type for x in args])
+    return b.call(cgutils.get_or_insert_function(b.module, kind, name), args)
+
+
+@intrinsic
+def load_first(_: Any, like: Any, view: Any, start: Any, count: Any) -> Any:
+    """`view[start : start + count]` and then zeros, as a tile of one vector."""
+    return like(like, view, WORD, WORD), lambda c, b, s, a: cgutils.pack_array(
+        b, [_masked(c, b, like.vector, *a[1:])]
+    )
+
+
+@intrinsic
+def store_first(_: Any, view: Any, start: Any, count: Any, tile: Any) -> Any:
+    """`view[start : start + count]` from the first lanes of a tile of one vector."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        _masked(context, b, tile.vector, *args[:3], b.extract_value(args[3], 0))
+
+    return types.void(view, WORD, WORD, tile), emit
+
+
+@intrinsic
+def where_within(_: Any, tile: Any, keys: Any, start: Any, count: Any, bound: Any) -> Any:
+    """A tile of one vector, with 0 in those of its first `count` lanes whose key is out of range."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        index = _masked(context, b, ir.VectorType(I32, tile.lanes), *args[1:4])
+        inside = b.icmp_unsigned("<", index, splat(b, b.trunc(args[4], I32), tile.lanes))
+        return cgutils.pack_array(
+            b, [b.select(inside, b.extract_value(args[0], 0), tile.vector(None))]
+        )
+
+    return tile(tile, keys, WORD, WORD, WORD), emit
