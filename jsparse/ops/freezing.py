@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jsparse.ops.conversion import validate
-from jsparse.primitives.arrays import is_traced, where
+from jsparse.primitives.arrays import is_traced, to_device, where
 from jsparse.storage import FrozenPattern, Pattern, SparseArray, unview
 from jsparse.storage.batch import members
 
@@ -33,7 +33,14 @@ def unfreeze(tree: Any) -> Any:
         >>> len(jax.tree.leaves(js.unfreeze(js.freeze(js.eye(2)))))
         3
     """
-    return _map_sparse(lambda a: SparseArray(a.layout, a.device_pattern(), a.buffer), tree)
+    return _map_sparse(_unfreeze, tree)
+
+
+def _unfreeze(a: SparseArray) -> SparseArray:
+    # Buffers of its own: donating the result must not delete those that the frozen pattern keeps.
+    copied = a.frozen and not a.n_batch
+    pattern = to_device(jax.tree.map(np.array, a.pattern)) if copied else a.device_pattern()
+    return SparseArray(a.layout, pattern, a.buffer)
 
 
 def _map_sparse(function: Callable[[SparseArray], SparseArray], tree: Any) -> Any:
