@@ -117,7 +117,7 @@ def _labels(a: Any, b: Any) -> tuple[Labels, Labels, Labels]:
             f"the second {inner} rows."
         )
     try:
-        rank = len(np.broadcast_shapes(left[:-2], right[:-2]))
+        rank = len(jnp.broadcast_shapes(left[:-2], right[:-2]))
     except ValueError:
         raise ValueError(
             f"matmul: the batch axes of {left} and {right} do not broadcast."

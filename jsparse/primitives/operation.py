@@ -195,7 +195,8 @@ def over_members(member: Member, mapped: Mapped) -> Member:
 
 
 def _opaque(x: Array) -> Array:
-    return lax.optimization_barrier(x) if x.dtype.kind == "i" and x.size > SMALL_TRACED else x
+    large = isinstance(x.size, int) and x.size > SMALL_TRACED  # A constant has no symbolic size.
+    return lax.optimization_barrier(x) if x.dtype.kind == "i" and large else x
 
 
 def _prefers_native(choice: str, work: int, small: int) -> bool:
