@@ -79,6 +79,8 @@ class Faults:
 
 
 def _raise_first(message: str, failed: Any, *numbers: Any) -> Any:
+    if not getattr(failed, "is_fully_addressable", True):  # The other processes would wait.
+        return failed
     flags = np.asarray(failed).ravel()
     if flags.any():
         raise ValueError(message.format(*(int(np.ravel(n)[flags.argmax()]) for n in numbers)))
