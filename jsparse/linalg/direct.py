@@ -28,7 +28,7 @@ def attempt(a: SparseArray, b: Array, transposed: bool, faults: Faults) -> Array
 
 
 def _solve_batch(*operands: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Leading axes are `vmap`'s, and broadcast. Right-hand sides that share a matrix share its LU."""
+    """Leading axes are `vmap`'s, and broadcast. Right-hand sides of one matrix share its LU."""
     *matrix, b = map(np.asarray, operands)
     matrix = list(np.broadcast_arrays(*matrix))
     matrices = matrix[0].shape[:-1]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jsparse.linalg import shards
 from jsparse.ops import diagonal
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array
@@ -16,7 +17,7 @@ from jsparse.storage import SparseArray
 
 Linear: TypeAlias = Callable[[Array], Array]
 
-METHODS = ("cg", "bicgstab", "gmres")
+METHODS: tuple[str, ...] = ("cg", "bicgstab", "gmres")
 # A method updates its residual by a recurrence, which drifts. A further run on the true residual
 # mends that; under a user's `maxiter`, only for a run that ended within NEAR times the tolerance.
 RUNS, NEAR = 3, 100
@@ -46,9 +47,17 @@ def attempt(
         inverse = jax.tree_util.Partial(_divided, jnp.where(pivots == 0, 1, pivots))
     elif not (inverse is None or callable(inverse)):
         inverse = jax.tree_util.Partial(_multiplied, inverse)
-    # A user's function may close over anything, so it is no key for jit's cache.
-    ours = inverse is None or getattr(inverse, "func", None) in (_divided, _multiplied)
-    x, missed = (_compiled if ours else _columns)(settings, transposed, rtol, inverse, x0, a, b)
+    elif inverse is not None:
+        inverse = shards.with_open_closure(inverse, b[:, 0])
+    operands = (jnp.asarray(rtol), inverse, x0, a, b)
+    if sharding.varying_axes(b):
+        x, missed = shards.on_own_shard(
+            functools.partial(_columns, settings, transposed), *operands
+        )
+    else:
+        # A user's function may change between calls, so it is no key for jit's cache.
+        ours = inverse is None or inverse.func in (_divided, _multiplied)
+        x, missed = (_compiled if ours else _columns)(settings, transposed, *operands)
     advice = "The matrix may be singular"
     if settings.method == "cg":
         advice += ", or not Hermitian and positive definite as cg needs"
@@ -150,7 +159,6 @@ def _run(settings: Settings, a: Linear, m: Linear, b: Array, tolerance: Array) -
         return getattr(linalg, settings.method)(a, b, tol=tolerance, maxiter=steps, M=m)[0]
     # Preconditioned from the right, gmres minimises the true residual. It wants a norm near 1.
     rough = jnp.sin(jnp.arange(1, len(b) + 1, dtype=jnp.float32) ** 2).astype(b.dtype)
-    rough = sharding.vary_alike([rough, b])[0]
     scale = _length(a(m(rough))) / _length(rough)
     scale = jnp.where(scale > 0, scale, 1)
     restart = min(settings.restart, steps, len(b))

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -67,7 +66,7 @@ def solve(
         return jnp.zeros(shape, dtype)
     if method == "direct" and not (preconditioner is None and x0 is None and maxiter is None):
         raise ValueError("solve: method='direct' takes no preconditioner, x0 or maxiter.")
-    if maxiter is not None and operator.index(maxiter) < 1 or operator.index(restart) < 1:
+    if (maxiter is not None and operator.index(maxiter) < 1) or operator.index(restart) < 1:
         raise ValueError(f"solve: maxiter and restart must be 1 or more: got {maxiter}, {restart}.")
     settings = krylov.Settings(method, maxiter, restart)
     inverse = _preconditioner(preconditioner, a, n_batch)
@@ -77,31 +76,32 @@ def solve(
         x = jnp.broadcast_to(x.astype(working), shape)
         return x[..., None] if vector else x
 
-    def member(a: SparseArray, b: Array, x0: Array, inverse: Any) -> Array:
-        if method == "direct":
-            return _solved(a, b, direct.attempt)
-        inverse = shared if inverse is None else inverse
-        return _solved(a, b, functools.partial(krylov.attempt, settings, rtol, inverse, x0))
-
     x0 = None if x0 is None else columns(_dense(x0, "x0"))
-    operands = (a.astype(working), columns(b), x0, inverse if shared is None else None)
-    x = per_member(member, *operands, n_batch=n_batch)
-    return (x[..., 0] if vector else x).astype(dtype)
-
-
-def _solved(a: SparseArray, b: Array, attempt: Callable[..., Array]) -> Array:
-    """One member's `[n, k]` solution. Solves for derivatives are checked like the first."""
+    a, b, matrix = a.astype(working), columns(b), inverse if shared is None else None
 
     def checked(transposed: bool, _: Any, b: Array) -> Array:
-        faults = Faults("solve (backward pass)" if transposed else "solve")
-        x = attempt(a, b, transposed, faults)
-        return faults.poison(x)
+        def member(b: Array, a: SparseArray, x0: Array, matrix: Any) -> Array:
+            faults = Faults("solve (backward pass)" if transposed else "solve")
+            if method == "direct":
+                return faults.poison(direct.attempt(a, b, transposed, faults))
+            inverse = shared if matrix is None else matrix
+            return faults.poison(
+                krylov.attempt(settings, rtol, inverse, x0, a, b, transposed, faults)
+            )
 
-    if not is_traced(b, *jax.tree.leaves(a)):  # A failure is then a ValueError at once.
-        return checked(False, None, b)
-    b = sharding.vary_alike([b, *jax.tree.leaves(a)])[0]
-    forward, backward = (functools.partial(checked, transposed) for transposed in (False, True))
-    return lax.custom_linear_solve(lambda x: a @ x, b, forward, backward)
+        # vmap cannot map a callback or a solver's loop over an explicit mesh axis.
+        members = functools.partial(per_member, member, n_batch=n_batch)
+        return sharding.call_automatically(members, b, a, x0, matrix)
+
+    leaves = jax.tree.leaves((b, a, x0, matrix))
+    b = sharding.like_operand(b, jax.make_jaxpr(operator.matmul)(a, b).out_avals[0])
+    if is_traced(*leaves):
+        b = sharding.vary_alike([b, *leaves])[0]
+        forward, backward = (functools.partial(checked, transposed) for transposed in (False, True))
+        x = lax.custom_linear_solve(lambda x: a @ x, b, forward, backward)
+    else:  # A failure is then a ValueError at once.
+        x = checked(False, None, b)
+    return (x[..., 0] if vector else x).astype(dtype)
 
 
 def _dense(x: Any, what: str) -> jax.Array:
@@ -134,6 +134,6 @@ def _preconditioner(m: Any, a: SparseArray, n_batch: int) -> Any:
     m = as_operand(m, name="solve")
     if np.shape(m)[-2:] != a.shape[-2:] or m.ndim > n_batch + 2:
         raise ValueError(
-            f"solve: a preconditioner must have the matrix's shape {a.shape}, but has {np.shape(m)}."
+            f"solve: a preconditioner needs the matrix's shape {a.shape}, but has {np.shape(m)}."
         )
     return m if isinstance(m, SparseArray) else jnp.expand_dims(m, range(n_batch + 2 - m.ndim))

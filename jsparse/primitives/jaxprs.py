@@ -18,9 +18,11 @@ def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     return list(results) if primitive.multiple_results else [results]
 
 
-def evaluate(jaxpr: Any, operands: Sequence[Any], step: Step) -> list[Any]:
+def evaluate(
+    jaxpr: Any, operands: Sequence[Any], step: Step, consts: Sequence[Any] | None = None
+) -> list[Any]:
     """The results of a jaxpr, closed or not, whose equations are computed by `step`."""
-    values = [*getattr(jaxpr, "consts", ()), *operands]
+    values = [*(getattr(jaxpr, "consts", ()) if consts is None else consts), *operands]
     jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     known = dict(zip((*jaxpr.constvars, *jaxpr.invars), values, strict=True))
     last_use = {id(x): eqn for eqn in jaxpr.eqns for x in eqn.invars}

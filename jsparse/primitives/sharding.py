@@ -26,12 +26,14 @@ def vary_alike(operands: Sequence[Array]) -> Sequence[Array]:
     """
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return operands
-    varying = [varying_axes(x) for x in operands]
-    union = frozenset().union(*varying)
-    return [
-        x if own == union else lax.pcast(x, tuple(sorted(union - own, key=str)), to="varying")
-        for x, own in zip(operands, varying)
-    ]
+    union = frozenset().union(*map(varying_axes, operands))
+    return [vary_over(x, union) for x in operands]
+
+
+def vary_over(x: Array, axes: frozenset) -> Array:
+    """`x` with a type that varies over these `shard_map` axes too."""
+    missing = tuple(sorted(axes - varying_axes(x), key=str))
+    return lax.pcast(x, missing, to="varying") if missing else x
 
 
 def differentiable_if(live: Array, function: Callable[..., Array], *operands: Array) -> Array:
@@ -76,6 +78,19 @@ def call_on_mesh(function: Callable[..., Any], *operands: Any) -> Any:
                 with jax.sharding.use_abstract_mesh(jax.typeof(leaf).sharding.mesh):
                     return jax.jit(function, inline=True)(*operands)
     return function(*operands)
+
+
+def call_automatically(function: Callable[..., Array], like: Array, *operands: Any) -> Array:
+    """`function(like, *operands)`, partitioned by XLA, with a result that is sharded as `like`."""
+
+    def call(like: Array, *operands: Any) -> Array:
+        axes, spec = jax.sharding.get_abstract_mesh().explicit_axes, jax.typeof(like).sharding.spec
+        wrapped = (
+            jax.sharding.auto_axes(function, axes=axes, out_sharding=spec) if axes else function
+        )
+        return wrapped(like, *operands)
+
+    return call_on_mesh(call, like, *operands)
 
 
 def split_alike(trees: Sequence[Any]) -> Sequence[Any]:
@@ -146,7 +161,7 @@ def lower(function: Callable[..., Any], ctx: Any, values: Sequence[Any]) -> Any:
 
 
 def like_operand(cotangent: Array, aval: Any) -> Array:
-    """A cotangent laid out over the explicit mesh axes as its operand is."""
+    """A cotangent laid out over the explicit mesh axes as its operand, of type `aval`, is."""
     if spec_of(jax.typeof(cotangent)) == spec_of(aval):
         return cotangent
     return jax.sharding.reshard(cotangent, aval.sharding)

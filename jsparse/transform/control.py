@@ -92,9 +92,9 @@ def _carry_types(step: Callable[[Sequence[Value]], list[Value]], init: list[Valu
 
     types = _types(lambda: init)
     while True:
-        before = jax.tree.structure(types)
+        before: Any = jax.tree.structure(types)
         types = list(map(_common, types, _types(functools.partial(first_step, types))))
-        if jax.tree.structure(types) == before:
+        if before == jax.tree.structure(types):
             return types
 
 
@@ -106,7 +106,7 @@ def _common(a: Type, b: Type) -> Type:
         return b if isinstance(a, SparseArray) else a
     if _same_type(a, b):
         return a
-    encoding = a.layout.for_new_values.encoding.batched(a.n_batch)
+    encoding: Any = a.layout.for_new_values.encoding.batched(a.n_batch)
     capacity = max(a.capacity, b.capacity)
     if a.layout.has_fixed_capacity and not (b.layout.has_fixed_capacity and a.layout == b.layout):
         encoding = None  # Only some patterns fit such a format.
@@ -114,7 +114,7 @@ def _common(a: Type, b: Type) -> Type:
 
 
 def _same_type(a: SparseArray, b: SparseArray) -> bool:
-    return jax.tree.structure(a) == jax.tree.structure(b) and all(
+    return (a.layout, a.frozen) == (b.layout, b.frozen) and all(
         (x.shape, x.dtype) == (y.shape, y.dtype) for x, y in zip(*map(jax.tree.leaves, (a, b)))
     )
 

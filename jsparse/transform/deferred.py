@@ -8,6 +8,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -45,7 +46,7 @@ class Deferred:
         sources: Sequence[SparseArray] = (),
     ) -> None:
         self.site, self.operands, self.fill, self.sources = site, operands, fill, sources
-        self.aval: Any = site.eqn.outvars[0].aval
+        self.aval = site.result
         self.shape: Shape = self.aval.shape
         self.value: Array = None
         self.depth: int = 1 + max((x.depth for x in operands if is_pending(x)), default=0)
@@ -142,12 +143,16 @@ def densify(x: Value) -> Array:
     if not isinstance(x, Deferred):
         return ops.todense(x) if isinstance(x, SparseArray) else x
     if is_constant(x):  # Never kept, so that a constant can be used inside any inner trace.
-        placed = x.aval.sharding if any(sharding.spec_of(x.aval)) else None
-        return lax.broadcast_in_dim(x.fill, x.shape, (), out_sharding=placed)
+        return sharding.vary_over(_filled(x.fill, x.aval), x.aval.manual_axis_type.varying)
     if x.value is None:
         (x.value,) = jaxprs.bind(x.site.eqn, [densify(y) for y in x.operands])
         x.operands, x.sources, x.fill, x.extent = (), (), None, x.shape
     return x.value
+
+
+def _filled(fill: Array, aval: Any) -> Array:
+    placed = aval.sharding if any(sharding.spec_of(aval)) else None
+    return lax.broadcast_in_dim(fill, aval.shape, (), out_sharding=placed)
 
 
 def product_labels(site: Site) -> tuple[Labels, Labels, Labels]:
@@ -173,7 +178,7 @@ def read(x: Value, on: SparseArray) -> SparseArray:
         return map_arithmetic(_second, on, y, name="sparsify")
 
     def leaf(y: Value, axes: Axes) -> Array:
-        order = sorted(range(len(axes)), key=lambda k: k if axes[k] is None else axes[k])
+        order = sorted(range(len(axes)), key=lambda k: axes[k] or 0)
         sizes = dict(zip(axes, shape_of(y)))
         if not isinstance(y, SparseArray):
             y = jnp.transpose(y, order).reshape([sizes.get(k, 1) for k in range(on.ndim)])
@@ -200,7 +205,7 @@ def read(x: Value, on: SparseArray) -> SparseArray:
 
     def computed(y: Value, axes: Axes) -> Array:
         if is_constant(y):
-            return lax.broadcast(fill_of(y), on.buffer.shape)
+            return _filled(fill_of(y), jax.typeof(on.buffer))
         if not is_pending(y):
             return leaf(force(y), axes)
         if y.site.name == "dot_general":
@@ -211,7 +216,7 @@ def read(x: Value, on: SparseArray) -> SparseArray:
         if y.places is not None:
             return values(y.operands[0], tuple(axes[place] for place in y.places))
         operands = sharding.vary_alike([values(z, axes) for z in y.operands])
-        return jaxprs.bind(y.site.eqn, operands)[0]
+        return operands[0] if y.site.name == "pvary" else jaxprs.bind(y.site.eqn, operands)[0]
 
     result = values(x, tuple(range(on.ndim)))
     return masked(on.reusing_pattern(result, on.layout.for_new_values))

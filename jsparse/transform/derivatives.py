@@ -94,8 +94,8 @@ def custom_jvp(run: Run, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
 
         # A linear map is its own derivative, in which index work no longer touches the tangents.
         # Only in that form can JAX transpose it.
-        points = ([_buffer(x[k]) for k in call.inputs] for x in (primals, call.filled(tangents)))
-        return results, _tangents(results, dict(zip(call.outputs, jax.jvp(linear, *points)[1])))
+        at, along = ([_buffer(x[k]) for k in call.inputs] for x in (primals, call.filled(tangents)))
+        return results, _tangents(results, dict(zip(call.outputs, jax.jvp(linear, at, along)[1])))
 
     return call.through(function)
 

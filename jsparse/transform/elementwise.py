@@ -47,8 +47,8 @@ _MERGES = {
 
 def apply(site: Site, operands: Sequence[Value]) -> Value:
     """One elementwise equation's result."""
-    aval = site.eqn.outvars[0].aval
-    shape, dtype = aval.shape, aval.dtype  # type: ignore[attr-defined]
+    aval = site.result
+    shape, dtype = aval.shape, aval.dtype
     if site.name in _MERGES and all(isinstance(x, SparseArray) for x in operands):
         return _MERGES[site.name](*(x.astype(dtype) for x in operands))
     fill, sources = _implicit(site, operands)
@@ -56,7 +56,7 @@ def apply(site: Site, operands: Sequence[Value]) -> Value:
     if sources and is_zero(fill):
         return read(result, union(sources, shape))
     if fill is not None and not result.sources:
-        return result if shape else fill
+        return result if shape or aval.manual_axis_type.varying else fill
     spreads = all(shape_of(x) != shape for x in operands)
     waits = result.sources or spreads or any(map(is_pending, operands))
     return result if waits and result.depth < DEEPEST else force(result)
@@ -64,7 +64,7 @@ def apply(site: Site, operands: Sequence[Value]) -> Value:
 
 def _implicit(site: Site, operands: Sequence[Value]) -> tuple[Array, list[SparseArray]]:
     """A scalar, and the arrays outside whose entries the result is that scalar; or None."""
-    fills, zero = [fill_of(x) for x in operands], np.zeros((), site.eqn.outvars[0].aval.dtype)  # type: ignore[attr-defined]
+    fills, zero = [fill_of(x) for x in operands], np.zeros((), site.result.dtype)
     # Unstored entries annihilate, whatever they are multiplied by.
     factors = operands if site.name in ("mul", "and") else ()
     if site.name == "div" and not is_zero(fills[1]):

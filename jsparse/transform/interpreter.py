@@ -19,6 +19,7 @@ from jsparse.transform.deferred import (
     fill_of,
     force,
     is_constant,
+    is_pending,
     sources_of,
 )
 from jsparse.transform.rules import RULES
@@ -99,7 +100,8 @@ def _parted(tree: Any, whole: bool = True) -> tuple[list[Any], Callable[[Sequenc
 
     def rebuild(arrays: Sequence[Any]) -> Any:
         others = iter(arrays)
-        return structure.unflatten(next(others) if new else x for x, new in zip(leaves, is_array))
+        filled = [next(others) if new else x for x, new in zip(leaves, is_array)]
+        return jax.tree.unflatten(structure, filled)
 
     return [x for x, wanted in zip(leaves, is_array) if wanted], rebuild
 
@@ -122,6 +124,8 @@ def _step(capacity: int | None, site: Site, operands: list[Value]) -> Sequence[V
     run = functools.partial(_run, capacity, site.inner_call)
     if name in _INLINED:
         return run(eqn.params[_INLINED[name]], operands)
+    if name == "pvary" and (is_pending(operands[0]) or is_constant(operands[0])):
+        return [Deferred(site, operands, fill_of(operands[0]), sources_of(*operands))]
     if name in elementwise.PRIMITIVES:
         return [elementwise.apply(site, operands)]
     if not sources_of(*operands):

@@ -22,17 +22,13 @@ from jsparse.transform.site import Site
 Capacity = int | None
 
 
-def _result(site: Site) -> Any:
-    return site.eqn.outvars[0].aval
-
-
 def _dot_general(site: Site, capacity: Capacity, *operands: Any) -> Any:
     *labels, out = product_labels(site)
     grows = all(
         isinstance(x, SparseArray) and set(own) - set(other)
         for x, own, other in zip(operands, labels, labels[::-1])
     )
-    pairs = [(x.astype(_result(site).dtype), own) for x, own in zip(operands, labels)]
+    pairs = [(x.astype(site.result.dtype), own) for x, own in zip(operands, labels)]
     return labelled_einsum(pairs, out, name="product", capacity=capacity if grows else None)
 
 
@@ -50,11 +46,11 @@ def _reshaped(a: Any, shape: Shape) -> Any:
 
 def _reshape(site: Site, _: Capacity, a: SparseArray) -> Any:
     order = site.eqn.params.get("dimensions") if site.name == "reshape" else None
-    return _reshaped(a if order is None else ops.transpose(a, order), _result(site).shape)
+    return _reshaped(a if order is None else ops.transpose(a, order), site.result.shape)
 
 
 def _broadcast_in_dim(site: Site, _: Capacity, a: SparseArray) -> Any:
-    shape, sizes = _result(site).shape, dict(zip(site.eqn.params["broadcast_dimensions"], a.shape))
+    shape, sizes = site.result.shape, dict(zip(site.eqn.params["broadcast_dimensions"], a.shape))
     return ops.broadcast_to(_reshaped(a, tuple(sizes.get(k, 1) for k in range(len(shape)))), shape)
 
 
@@ -119,10 +115,10 @@ def _gather(site: Site, capacity: Capacity, a: Any, indices: Any) -> Any:
     first = picked[0] if picked[-1] - picked[0] < len(picked) else 0
     kept = [k for k in range(a.ndim) if k not in numbers.collapsed_slice_dims]
     places = [place for k, place in zip(kept, numbers.offset_dims) if k in whole]
-    places[first:first] = [k for k in range(_result(site).ndim) if k not in numbers.offset_dims]
+    places[first:first] = [k for k in range(site.result.ndim) if k not in numbers.offset_dims]
     if places != sorted(places):
         result = result.transpose(np.argsort(places).tolist())
-    return _reshaped(result, _result(site).shape)
+    return _reshaped(result, site.result.shape)
 
 
 def _concatenate(site: Site, _: Capacity, *parts: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sysconfig
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import JaxprEqn
@@ -30,6 +30,11 @@ class Site(NamedTuple):
     def name(self) -> str:
         """The primitive's."""
         return self.eqn.primitive.name
+
+    @property
+    def result(self) -> Any:
+        """The type of the first result."""
+        return self.eqn.outvars[0].aval
 
     @property
     def inner_call(self) -> JaxprEqn | None:

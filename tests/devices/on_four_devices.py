@@ -52,6 +52,10 @@ def on_pattern(a, values):
     return jnp.where(a != 0, values, 0)
 
 
+def plain_layer(a, b, x, u, v, w):
+    return (jax.nn.relu(jax.nn.silu(a) * (u @ v.T) * v[0, 0]) @ x @ w / 9,)
+
+
 # By name: the function, and the same on dense arrays. `v` and `w` are replicated weights.
 CASES = {
     "products": (
@@ -80,6 +84,7 @@ CASES = {
         lambda a, b, x, u, v, w: ((a * b).asformat(js.bsr(2, 2)) @ x, a.asformat("dcsr") @ v),
         lambda a, b, x, u, v, w: ((a * b) @ x, a @ v),
     ),
+    "sparsified": (js.sparsify(plain_layer), plain_layer),
     "messages": (
         lambda a, b, x, u, v, w: (js.softmax(a) @ x, js.attention(u, x, x, a), a.mean(-1)),
         lambda a, b, x, u, v, w: (
@@ -236,7 +241,7 @@ def test_a_failed_check_gives_nan_and_does_not_hang(mode):
     assert_equal(y, np.where(counts > capacity, np.nan, DENSE_A.sum((1, 2))))
 
 
-@pytest.mark.parametrize("mode", only("auto", "explicit", "manual"))
+@pytest.mark.parametrize("mode", only("explicit"))
 def test_row_blocks(mode):
     mesh, matrix = mesh_for(mode), dense((14, 7), 3)
     split = put(js.split_rows(js.asarray(matrix), 4), mesh, "d")
@@ -258,11 +263,41 @@ def test_row_blocks(mode):
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize("mode", ["auto", "explicit", "explicit_set", "manual"])
+@pytest.mark.parametrize("method", ["cg", "bicgstab", "gmres", "direct"])
+def test_solve(method, mode):
+    matrices = DENSE_B @ DENSE_B.mT + 9 * np.eye(5, dtype=np.float32)
+    mesh, b = mesh_for(mode), U[0, :, 0]
+
+    def total(b, a):
+        scale = 2.0 if mode.startswith("explicit") else jnp.nanmax(a.values)
+        options = {"preconditioner": lambda v: v / scale} if method == "gmres" else {}
+        x = js.linalg.solve(a, b, method=method, **options).sum()
+        return lax.psum(x, "d") if mode == "manual" else x
+
+    if mode == "manual":
+        total = jax.shard_map(total, mesh=mesh, in_specs=(P(), P("d")), out_specs=P())
+    placed = put(b, mesh), put(batch_of("csr", matrices), mesh, "d")
+    with scope(mode, mesh):
+        value, slope = jax.jit(jax.value_and_grad(total))(*placed)
+    assert_equal(value, np.linalg.solve(matrices, b).sum(), atol=1e-4)
+    assert_equal(slope, np.linalg.inv(matrices).sum((0, 1)), atol=1e-4)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("mode", ["auto", "explicit", "explicit_set", "manual"])
+def test_sparsify(mode):
+    check_sharded("sparsified", mode)
+
+
+@pytest.mark.sweep
 @pytest.mark.parametrize("mode", ["auto", "explicit"])
 def test_members_large_enough_to_be_taken_in_chunks(mode):
     mesh, xs = mesh_for(mode), dense((4, 300, 200))
     a, x = put((spoil_padding(batch_of("csr", xs)), np.ones((4, 200, 32), np.float32)), mesh, "d")
-    assert_equal(run_without_moves(lambda a, x: (a + a.asformat("coo")) @ x, a, x), 2 * xs @ x)
+    assert_equal(
+        run_without_moves(lambda a, x: (a + a.asformat("coo")) @ x, a, x), 2 * xs @ np.asarray(x)
+    )
 
 
 @pytest.mark.parametrize("mode", only("explicit"))

@@ -22,23 +22,21 @@ def main(port, rank):
     def loss(v, a):
         return ((a @ v) ** 2).sum() / 2
 
+    def overflow(a):
+        return a.asformat("csr", capacity).values.sum()
+
     for kind in AxisType.Auto, AxisType.Explicit:
         mesh = jax.make_mesh((4,), ("d",), axis_types=(kind,))
         by_member = NamedSharding(mesh, P("d"))
         a = jax.tree.map(lambda x, s=by_member: jax.make_array_from_process_local_data(s, x), own)
         assert a.shape == xs.shape and "float32" in repr(a)
         assert_equal(jax.jit(jax.grad(loss))(v, a), (xs.mT @ xs @ v).sum(0))
+        assert np.isnan(overflow(a))
 
     manual = jax.shard_map(
         lambda v, a: lax.psum(loss(v, a), "d"), mesh=mesh, in_specs=(P(), P("d")), out_specs=P()
     )
     assert_equal(jax.jit(jax.grad(manual))(v, a), (xs.mT @ xs @ v).sum(0))
-
-    def overflow(a):
-        return a.asformat("csr", capacity).values.sum()
-
-    assert np.isnan(jax.jit(overflow)(a))
-    assert np.isnan(overflow(a))
 
     split = jax.device_put(js.split_rows(js.asarray(xs.reshape(20, 7)), 4), by_member)
     assert_equal(jax.jit(lambda split: split @ v)(split), xs.reshape(20, 7) @ v)

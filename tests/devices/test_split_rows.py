@@ -16,7 +16,7 @@ def rows_in_order(split):
     return blocks[rows >= 0][np.argsort(rows[rows >= 0])]
 
 
-@pytest.mark.parametrize("parts", [1, 3, 16])
+@pytest.mark.parametrize("parts", [3, *(pytest.param(n, marks=pytest.mark.sweep) for n in (1, 16))])
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_row_is_in_one_block(name, parts):
     split = js.split_rows(FORMATS[name](MATRIX), parts)

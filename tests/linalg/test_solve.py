@@ -61,6 +61,7 @@ def test_formats_iteratively(method, name):
     check(function, jnp.linalg.solve, FORMATS[name](matrix_for(method)), B, **CLOSE)
 
 
+@pytest.mark.sweep
 def test_with_kernels():
     with js.kernels("native"):
         slope = jax.jit(jax.grad(lambda b: solve(js.asarray(SYMMETRIC), b, method="cg").sum()))(B)
@@ -87,7 +88,7 @@ def test_batches_broadcast(method):
     assert_equal(x, np.linalg.solve(matrices, b), **CLOSE)
 
 
-@pytest.mark.parametrize("method", swept(METHODS, "cg", "direct"))
+@pytest.mark.parametrize("method", swept(METHODS, "direct"))
 def test_complex_gradient(method):
     skew = 1j * (GENERAL - GENERAL.T)
     matrix = (SYMMETRIC + skew if method == "cg" else GENERAL + 1j * SYMMETRIC).astype(np.complex64)

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import jsparse as js
-from tests.formats import FORMATS, assert_equal, batch_of, dense, table
+from tests.formats import FORMATS, assert_equal, batch_of, dense, spoil_padding, table
 from tests.transform.compare import compare, equations, largest_array
 
 A, B = dense(), dense(seed=1)
@@ -84,9 +84,28 @@ def layer(a, u, v, scale):
     return jax.nn.relu(a * jnp.tanh(u @ v / scale)) @ v.T
 
 
-@pytest.mark.parametrize("name", table(["csr", "duplicates"]))
+@pytest.mark.parametrize("name", table(["csr"]))
 def test_formats_and_gradients(name):
     compare(layer, FORMATS[name](A), U + 0.1, V + 0.03, np.float32(2), sparse=False, grad=True)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("format", ["csr", js.bsr(2, 3)])
+def test_padding_reaches_no_gradient(format):
+    def f(a, u, v, scale):
+        return a * jnp.log(scale * (u @ v)) / jnp.sqrt(u[:, :1])
+
+    a = spoil_padding(js.asarray(A, format, capacity=30))
+    compare(f, a, abs(U), abs(V), np.float32(2), sparse=True, grad=True)
+
+
+@pytest.mark.sweep
+def test_features():
+    def f(a, w):
+        return jax.nn.gelu(jnp.tanh(a * U[:, None]) @ w).sum(1)
+
+    edges = js.asarray(A[..., None] * U[:, None], "csr", n_dense=1)
+    compare(f, edges, V, sparse=False, grad=True)
 
 
 def test_batches_outside_and_inside():
@@ -131,6 +150,7 @@ def test_pytrees_keywords_and_static_leaves():
     assert_equal(result["sum"], abs(A).sum(0))
 
 
+@pytest.mark.sweep
 def test_dense_code_is_unchanged():
     def f(x, key):
         y = x @ x.T
