@@ -68,6 +68,14 @@ class RowBlocks:
         return self.join(self.blocks @ x)
 
 
+jax.export.register_pytree_node_serialization(
+    RowBlocks,
+    serialized_name="jsparse.RowBlocks",
+    serialize_auxdata=lambda static: str(*static).encode(),
+    deserialize_auxdata=lambda data: (int(data),),
+)
+
+
 def split_rows(
     a: SparseArray, parts: int, *, format: FormatLike = None, capacity: int | None = None
 ) -> RowBlocks:
@@ -119,7 +127,7 @@ def split_rows(
 
 
 def _deal(counts: Array, parts: int) -> Array:
-    """The items of each part, ascending, padded with `len(counts)`: dealt forth and back by count."""
+    """Each part's items, ascending, padded with `len(counts)`: dealt forth and back by count."""
     xp, rounds = namespace(counts), -(-len(counts) // parts)
     by_count = xp.argsort(-counts, stable=True).astype(counts.dtype)
     hands = fit(by_count, rounds * parts, len(counts)).reshape(rounds, parts)

@@ -1,5 +1,6 @@
 """The array type and its buffers. Any format is walked into `Entries` and packed from them."""
 
+from jsparse.storage import exporting  # noqa: F401
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import per_member, walk_all
 from jsparse.storage.convert import (
