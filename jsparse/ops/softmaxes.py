@@ -18,7 +18,7 @@ from jsparse.ops.mapping import map_arithmetic
 from jsparse.primitives import arrays
 from jsparse.primitives.arrays import Array, accumulator, prefix_sums, ravel, scatter, take
 from jsparse.primitives.order import order
-from jsparse.primitives.segment import segment_maxima, segment_sums
+from jsparse.primitives.segment import by_ids, segment_maxima, segment_softmax, segment_sums, shifted_by, softmax_by
 from jsparse.primitives.stream import run_starts
 from jsparse.storage import (
     Entries,
@@ -47,7 +47,7 @@ def softmax(a: SparseArray, axis: Axis = -1, *, where: Any = None) -> SparseArra
 
     Example:
         >>> a = js.from_coords(([0, 0], [0, 2]), [0.0, np.log(3)], (2, 3))
-        >>> print(js.softmax(a).todense())
+        >>> print(js.softmax(a).todense().round(2))
         [[0.25 0.   0.75]
          [0.   0.   0.  ]]
     """
@@ -165,16 +165,14 @@ class _Groups:
         x = x.sum(self.axes, keepdims=True)
         if self.ids is None:
             return segment_sums(self.positions, x, loose=self.loose)
-        return take(scatter(self.count, self.ids, x, "add"), self.ids)
+        return by_ids(self.ids, self.count, "add", x)
 
-    def shifted(self, x: Array) -> Array:
-        """Each element less the maximum of its group, unless that is `-inf`."""
-        peak = lax.stop_gradient(x).max(self.axes, keepdims=True, initial=-np.inf)
+    def peak(self, x: Array) -> Array:
+        """For each element, the maximum of its group."""
+        x = x.max(self.axes, keepdims=True, initial=-np.inf)
         if self.ids is None:
-            peak = segment_maxima(self.positions, peak, loose=self.loose)
-        else:
-            peak = take(scatter(self.count, self.ids, peak, "max", -np.inf), self.ids)
-        return x - jnp.where(peak == -np.inf, 0, peak)
+            return segment_maxima(self.positions, x, loose=self.loose)
+        return by_ids(self.ids, self.count, "max", x)
 
 
 def _groups(entries: Entries, dims: Sequence[int], member: SparseArray | None = None) -> _Groups:
@@ -214,14 +212,14 @@ def _groups(entries: Entries, dims: Sequence[int], member: SparseArray | None = 
 
 
 def _shifted_exp(groups: _Groups, x: Array) -> Array:
-    return jnp.exp(groups.shifted(x))
+    return jnp.exp(shifted_by(groups.peak, x))
 
 
 @jax.custom_jvp
 def _softmax(groups: _Groups, x: Array) -> Array:
-    weights = _shifted_exp(groups, x)
-    total = groups.total(weights)
-    return weights / jnp.where(total == 0, 1, total)
+    if groups.ids is None and x.ndim == 1:
+        return segment_softmax(groups.positions, x, loose=groups.loose)
+    return softmax_by(groups.peak, groups.total, x)
 
 
 @_softmax.defjvp
@@ -233,6 +231,6 @@ def _softmax_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def _log_softmax(groups: _Groups, x: Array) -> Array:
-    shifted = groups.shifted(x)
+    shifted = shifted_by(groups.peak, x)
     total = groups.total(jnp.exp(shifted))
     return jnp.where(x == -np.inf, -np.inf, shifted - jnp.log(jnp.where(total == 0, 1, total)))
