@@ -262,7 +262,8 @@ def row_counts(_: Any, views: Any, stride: Any) -> Any:
 @intrinsic
 def choose(_: Any, condition: Any, a: Any, b: Any) -> Any:
     """`a if condition else b`, with no branch to mispredict."""
-    kind = types.unliteral(a)
+    kind = b if isinstance(a, types.Literal) else a
+    kind = types.unliteral(kind)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _select(builder, *args)
@@ -287,6 +288,12 @@ def share(_: Any, count: Any, part: Any, parts: Any) -> Any:
 def lowest_bit(_: Any, word: Any) -> Any:
     """The place of the lowest bit that is set."""
     return WORD(WORD), lambda c, b, s, a: b.cttz(a[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    """How many bits are set."""
+    return WORD(WORD), lambda c, b, s, a: b.ctpop(a[0])
 
 
 @intrinsic

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jsparse.cpu.intrinsics import I32, I64, WORD, address_in
-from jsparse.cpu.tiles import FLAGS, Tile, splat
+from jsparse.cpu.tiles import FLAGS, Tile, larger, splat
 
 
 def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
@@ -22,13 +22,14 @@ def lane_numbers(lanes: int, first: int = 0) -> Any:
     return ir.Constant(ir.VectorType(I32, lanes), list(range(first, first + lanes)))
 
 
-def sum_lanes(builder: Any, vector: Any) -> Any:
-    """The sum of a vector's lanes, by halves."""
+def _by_halves(builder: Any, tile: Any, combine: Any) -> Any:
+    vector = builder.extract_value(tile, 0)
     lanes = vector.type.count
     while lanes > 1:
         lanes //= 2
-        halves = (shuffle(builder, vector, vector, list(range(k, k + lanes))) for k in (0, lanes))
-        vector = builder.fadd(*halves)
+        vector = combine(
+            *(shuffle(builder, vector, vector, list(range(k, k + lanes))) for k in (0, lanes))
+        )
     return builder.extract_element(vector, I32(0))
 
 
@@ -52,7 +53,13 @@ def fold(_: Any, tile: Any, width: Any) -> Any:
 @intrinsic
 def total(_: Any, folded: Any) -> Any:
     """The sum of a folded tile's lanes."""
-    return folded.dtype(folded), lambda c, b, s, a: sum_lanes(b, b.extract_value(a[0], 0))
+    return folded.dtype(folded), lambda c, b, s, a: _by_halves(b, a[0], b.fadd)
+
+
+@intrinsic
+def largest(_: Any, tile: Any) -> Any:
+    """The largest lane of a tile of one vector."""
+    return tile.dtype(tile), lambda c, b, s, a: _by_halves(b, a[0], functools.partial(larger, b))
 
 
 @intrinsic
@@ -142,9 +149,11 @@ def totals(_: Any, group: Any) -> Any:
 def _masked(
     context: Any, b: Any, vector: Any, view: Any, start: Any, count: Any, value: Any = None
 ) -> Any:
-    """Loads, or stores `value` to, the first `count` lanes of a vector; `count` is positive."""
-    address_in(context, b, view, b.add(start, b.sub(count, I64(1))))
-    place = b.bitcast(address_in(context, b, view, start), vector.as_pointer())
+    """Loads, or stores `value` to, the first `count` lanes of a vector."""
+    with b.if_then(b.icmp_signed(">", count, I64(0))):  # Only for the bounds check.
+        address_in(context, b, view, start)
+        address_in(context, b, view, b.add(start, b.sub(count, I64(1))))
+    place = b.bitcast(b.gep(b.extract_value(view, 0), [start]), vector.as_pointer())
     mask = b.icmp_signed(
         "<", lane_numbers(vector.count), splat(b, b.trunc(count, I32), vector.count)
     )

@@ -5,10 +5,12 @@ its last vector is laid against the end and may overlap the one before. So a few
 serve every width, with no masks and no remainder loop.
 """
 
+import math
 import operator
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -182,3 +184,50 @@ def store_rows(_: Any, view: Any, start: Any, stride: Any, width: Any, tile: Any
             b.store(vector, place, align=4)
 
     return types.void(view, WORD, WORD, WORD, tile), emit
+
+
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    """The larger of two vectors, lane by lane. A NaN may or may not come through."""
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """`larger` for tiles."""
+    return a(a, a), lambda c, builder, s, args: cgutils.pack_array(
+        builder, [larger(builder, *pair) for pair in zip(*(a.split(builder, x) for x in args))]
+    )
+
+
+@intrinsic
+def exp(_: Any, tile: Any) -> Any:
+    """`e ** x` for a tile of one vector with no `x` above 0; 0 where that is not a normal number.
+
+    It is `2 ** n * e ** r`, with `r = x - n * ln 2` small enough for a Taylor series.
+    """
+    info = np.finfo(tile.dtype.name)
+    integers = ir.VectorType(ir.IntType(info.bits), tile.lanes)
+    ln2_high, ln2_low = 0.693145751953125, 1.42860682030941723212e-6  # The first has few bits.
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        def number(value: float) -> Any:
+            return tile.vector([float(info.dtype.type(value))] * tile.lanes)
+
+        def times_plus(x: Any, y: Any, z: Any) -> Any:
+            return b.fadd(b.fmul(x, y, flags=FLAGS), z, flags=FLAGS)
+
+        x = b.extract_value(args[0], 0)
+        # Adding this rounds to an integer, and leaves the exponent of 2 ** n in the low bits.
+        rounder = number(1.5 * 2**info.nmant + info.maxexp - 1)
+        rounded = times_plus(x, number(1 / math.log(2)), rounder)
+        n = b.fsub(rounded, rounder)
+        r = times_plus(n, number(-ln2_low), times_plus(n, number(-ln2_high), x))
+        series = number(0)
+        for k in reversed(range(8 if info.bits == 32 else 14)):
+            series = times_plus(series, r, number(1 / math.factorial(k)))
+        power = b.shl(b.bitcast(rounded, integers), integers([info.nmant] * tile.lanes))
+        result = b.fmul(series, b.bitcast(power, tile.vector))
+        tiny = b.fcmp_ordered("<", x, number(math.log(info.tiny)))
+        return cgutils.pack_array(b, [b.select(tiny, number(0), result)])
+
+    return tile(tile), emit

@@ -12,9 +12,9 @@ from jsparse.encoding import resolve_format
 from jsparse.ops.contraction import contract
 from jsparse.ops.mapping import on_stored
 from jsparse.ops.reshaping import matrix_transpose
-from jsparse.primitives.arrays import Array, accumulator, add_at, arange, fit, take
+from jsparse.primitives.arrays import Array, accumulator, add_at, fit, take
 from jsparse.primitives.positions import expand
-from jsparse.primitives.winners import KERNELS, Combine, winners
+from jsparse.primitives.winners import KERNELS, Combine, best_product, places_in, winners
 from jsparse.storage import SparseArray, convert, per_member
 from jsparse.storage.lookup import stream_of
 
@@ -52,17 +52,16 @@ def _member(reduce: str, combine: Combine, a: SparseArray, x: Array) -> Array:
     else:
         dtype = jax.eval_shape(combine, values[:0, None], x[:0]).dtype
     if reduce in ("max", "min"):
-        slots = winners(positions, columns, values, x, combine, reduce).reshape(-1)
-        feature = arange(len(slots), slots) % max(x.shape[1], 1)
-        other = (
-            take(x.reshape(-1), take(columns, slots) * x.shape[1] + feature)
-            if x.size < 2**31
-            else x[take(columns, slots), feature]
-        )
-        best = on_stored(
-            combine, slots >= 0, [take(values, slots), other], 1 if combine in KERNELS else None
-        )
-        return best.reshape(a.shape[0], x.shape[1]).astype(dtype)
+        best, slots = winners(positions, columns, values, x, combine, reduce)
+        if combine is jnp.multiply and jnp.issubdtype(dtype, jnp.inexact):
+            best = best_product(best, slots, columns, values, x)
+        elif jnp.issubdtype(dtype, jnp.inexact):  # Computed again, for the sake of its derivative.
+            operands = [
+                take(values, slots),
+                take(x.reshape(-1), places_in(x.shape, slots, columns)),
+            ]
+            best = on_stored(combine, slots >= 0, operands, 1 if combine in KERNELS else None)
+        return best.astype(dtype)
     if combine is jnp.multiply:
         total = contract(a.with_values(values), (0, 1), [(x, (1, 2))], (0, 2))
     else:

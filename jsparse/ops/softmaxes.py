@@ -16,9 +16,16 @@ from jsparse.ops import reductions
 from jsparse.ops.inputs import as_axes, require_sparse
 from jsparse.ops.mapping import map_arithmetic
 from jsparse.primitives import arrays
-from jsparse.primitives.arrays import Array, accumulator, prefix_sums, ravel, scatter, take
+from jsparse.primitives.arrays import Array, accumulator, prefix_sums, ravel, scatter
 from jsparse.primitives.order import order
-from jsparse.primitives.segment import by_ids, segment_maxima, segment_softmax, segment_sums, shifted_by, softmax_by
+from jsparse.primitives.segment import (
+    by_ids,
+    segment_maxima,
+    segment_softmax,
+    segment_sums,
+    shifted_by,
+    softmax_by,
+)
 from jsparse.primitives.stream import run_starts
 from jsparse.storage import (
     Entries,

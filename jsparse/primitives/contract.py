@@ -62,8 +62,8 @@ class _Contract(Multilinear):
 
     def swapped(self, k: int, shape: tuple[int, ...], **params: Any) -> dict[str, Any]:
         spec = params["spec"]
-        terms, index = list(spec.operands), k - 1 - spec.n_keys
-        out, terms[index] = terms[index], spec.out
+        terms = list(spec.operands)
+        out, terms[k] = terms[k], spec.out
         return {"spec": spec._replace(operands=tuple(terms), out=out, out_shape=shape)}
 
     def batch(self, operands: Any, axes: Any, *, mapped: Mapped, **params: Any) -> tuple[Any, Any]:

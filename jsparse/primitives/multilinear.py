@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.interpreters import ad
 
+from jsparse import cpu
 from jsparse.primitives.operation import Mapped, Operation
 from jsparse.primitives.sharding import like_operand
 
@@ -22,7 +23,7 @@ class Multilinear(Operation):
         ad.primitive_transposes[self.primitive] = self.transpose
 
     def swapped(self, k: int, shape: tuple[int, ...], **params: Any) -> dict[str, Any]:
-        """The parameters under which operand `k`, of this shape, and the result change places."""
+        """The parameters under which operand `k` (from the end), of this shape, and the result change places."""
         return params
 
     def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
@@ -51,8 +52,23 @@ class Multilinear(Operation):
             *operands[k + 1 :],
             mapped=tuple((*level[:k], True, *level[k + 1 :]) for level in mapped),
             kernels=kernels,
-            **self.swapped(k, aval.shape[sum(own) :], **params),
+            **self.swapped(k - len(operands), aval.shape[sum(own) :], **params),
         )
         shared = tuple(axis for axis, has in enumerate(own) if not has)
         result[k] = like_operand(gradient.sum(shared) if shared else gradient, aval)
         return result
+
+
+class Trilinear(Multilinear):
+    """Over triples of places in three arrays: the product of two, summed onto the third.
+
+    The parameter `roles` says which array the last two operands and the result each are.
+    """
+
+    def swapped(self, k: int, shape: tuple[int, ...], **params: Any) -> dict[str, Any]:
+        roles = list(params["roles"])
+        roles[k - 1], roles[2] = roles[2], roles[k - 1]
+        return params | {"roles": tuple(roles)}
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        return super().work(*operands) if operands[-1].dtype in cpu.FLOATS else 0

@@ -26,7 +26,7 @@ from jsparse.primitives.arrays import (
     take,
     where,
 )
-from jsparse.primitives.multilinear import Multilinear
+from jsparse.primitives.multilinear import Trilinear
 from jsparse.primitives.operation import Fused, Operation
 from jsparse.primitives.order import order
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
@@ -120,21 +120,22 @@ class _Pattern(Operation):
         columns, capacity = params["columns"], params["capacity"]
         values = operands[4:]
         dtype = values[0].dtype if values else np.dtype(np.float32)
-        parts, room = _parts(site, operands), columns + 32
+        parts, words, b = _parts(site, operands), columns // 32 + 1, Rows(*operands[2:4])
+        # After the result's columns: `b` in words, and each part's bitmap, summary and list of words.
         shapes = [
             (capacity,),
-            (parts, room),
-            (parts, room),
-            (parts, room // 32 + room // 1024 + 32),
+            (len(b.positions),),
+            (len(b.columns), 2),
+            (parts, 2 * words + words // 32 + 64),
         ]
         results = [operands[0], *(jax.ShapeDtypeStruct(shape, np.int32) for shape in shapes)]
-        results += [
-            jax.ShapeDtypeStruct(shape, dtype)
-            for shape in [(capacity,), (parts, room)] * bool(values)
-        ]
+        if values:
+            results += [
+                jax.ShapeDtypeStruct(shape, dtype) for shape in [(capacity,), (parts, columns + 16)]
+            ]
         kernel = cpu.Kernel("product.multiply", dtype=dtype.name, valued=bool(values))
         positions, found, _, _, _, *rest = cpu.launch(
-            kernel, operands, results, parts=parts, phases=2 + bool(capacity), sizes=[columns]
+            kernel, operands, results, parts=parts, phases=3 + bool(capacity), sizes=[columns]
         )
         return [positions, found, *rest[:1]]
 
@@ -159,11 +160,8 @@ class _Product(Fused):
         return super().work(*operands) if operands[-1].dtype in cpu.FLOATS else 0
 
 
-class _Masked(Multilinear):
-    """Over the triples of slots `a[i, k], b[k, j], c[i, j]`: the product of two, summed onto the third.
-
-    `roles` says which matrix the two value operands and the result belong to.
-    """
+class _Masked(Trilinear):
+    """Over the triples of slots `a[i, k], b[k, j], c[i, j]`."""
 
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         a, b, c = (Rows(*operands[k : k + 2]) for k in (0, 2, 4))
@@ -195,14 +193,6 @@ class _Masked(Multilinear):
             "product.masked", dtype=operands[-1].dtype.name, first=first, second=second
         )
         return cpu.launch(kernel, operands, results, parts=parts, phases=2)[:1]
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        return super().work(*operands) if operands[-1].dtype in cpu.FLOATS else 0
-
-    def swapped(self, k: int, shape: tuple[int, ...], **params: Any) -> dict[str, Any]:
-        roles = list(params["roles"])
-        roles[k - 6], roles[2] = roles[2], roles[k - 6]
-        return params | {"roles": tuple(roles)}
 
 
 def _parts(site: cpu.Site, operands: Sequence[Array]) -> int:

@@ -1,8 +1,9 @@
 """Max and min aggregation: for each row and feature, the entry that wins.
 
-Finding the winners has no derivative. The result is a function of the winners' operands alone.
+Finding the winners has no derivative; the result's is that of the winners' operands alone.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,30 +13,54 @@ import numpy as np
 from jax import lax
 
 from jsparse import cpu
-from jsparse.primitives.arrays import Array, arange, take, where
+from jsparse.primitives.arrays import Array, arange, ravel, scatter, take, where
 from jsparse.primitives.contract_lax import chunk_size
+from jsparse.primitives.multilinear import Trilinear
 from jsparse.primitives.operation import Operation
 from jsparse.primitives.positions import expand
 
 Combine = Callable[[Array, Array], Array]
 KERNELS = {jnp.multiply: "multiply", jnp.add: "add"}
+VALUES, DENSE, RESULT = range(3)
 NONE = np.iinfo(np.int32).max
 
 
 def winners(
     positions: Array, columns: Array, values: Array, x: Array, combine: Combine, mode: str
-) -> Array:
-    """`[rows, width]`: the first slot `e` of the row with the best `combine(values[e], x[columns[e]])`.
+) -> Sequence[Array]:
+    """The best `combine(values[e], x[columns[e]])` of each row, and the first slot `e` that gives it.
 
-    `mode` is "max" or "min". A NaN wins, and an empty row gives -1.
+    Both are `[rows, width]`. `mode` is "max" or "min". A NaN wins; an empty row gives 0 and -1.
     """
     operands = (positions, columns, *lax.stop_gradient((jnp.asarray(values), jnp.asarray(x))))
     if combine in KERNELS:
-        return _winners(*operands, combine=combine, mode=mode)[0]
+        return _winners(*operands, combine=combine, mode=mode)
     # Any other function may close over traced arrays, which a primitive's parameter cannot.
     return _winners.portable(
         cpu.Site(jax.default_backend() == "cpu"), *operands, combine=combine, mode=mode
-    )[0]
+    )
+
+
+@jax.custom_jvp
+def best_product(best: Array, slots: Array, columns: Array, values: Array, x: Array) -> Array:
+    """`best`, from `winners` of a product, with its derivative to `values` and `x`."""
+    return best
+
+
+@best_product.defjvp
+def _best_product_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    _, slots, columns, values, x = primals
+    picked = functools.partial(
+        _picked, slots, columns, x_rows=len(x), roles=(VALUES, DENSE, RESULT)
+    )
+    return best_product(*primals), picked(tangents[3], x)[0] + picked(values, tangents[4])[0]
+
+
+def places_in(x_shape: tuple[int, ...], slots: Array, columns: Array) -> Array:
+    """For each winner, its place in `x` flattened."""
+    return ravel(
+        [take(columns, slots), jnp.broadcast_to(arange(x_shape[1], slots), slots.shape)], x_shape
+    )
 
 
 def worst(dtype: np.dtype, mode: str) -> Any:
@@ -54,7 +79,8 @@ class _Winners(Operation):
         (positions, columns, values, x), combine, mode = operands, params["combine"], params["mode"]
         slots, shape = len(columns), (len(positions) - 1, x.shape[1])
         if not (slots and x.size and shape[0]):
-            return [jnp.full(shape, -1, jnp.int32)]
+            dtype = jax.eval_shape(combine, values[:0, None], x[:0]).dtype
+            return [jnp.zeros(shape, dtype), jnp.full(shape, -1, jnp.int32)]
         rows, chunk = jnp.asarray(expand(positions, slots)), chunk_size(site, slots, x.shape[1])
 
         def candidates(number: Array) -> tuple[Array, Array, Array]:
@@ -80,21 +106,23 @@ class _Winners(Operation):
             0, steps, improve, jnp.full_like(seed, worst(seed.dtype, mode), shape=shape)
         )
         first = lax.fori_loop(0, steps, claim, jnp.full_like(best, NONE, jnp.int32))
-        return [where(first != NONE, first, -1)]
+        return [where(first != NONE, best), where(first != NONE, first, -1)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         positions, columns, _, x = operands
         width = x.shape[1]
         tile, tiles = cpu.tiling(width, x.dtype, copies=2)
         kernel = cpu.Kernel(
-            "segment.winners",
+            "winners.search",
             **tile,
             combine=KERNELS[params["combine"]],
             maximum=params["mode"] == "max",
         )
-        result = jax.ShapeDtypeStruct((len(positions) - 1, width), np.int32)
+        results = [
+            jax.ShapeDtypeStruct((len(positions) - 1, width), t) for t in (x.dtype, np.int32)
+        ]
         parts = site.parts((len(columns) + len(positions)) * (1 + width // 8))
-        return cpu.launch(kernel, operands, [result], parts=parts, sizes=[width, tiles])
+        return cpu.launch(kernel, operands, results, parts=parts, sizes=[width, tiles])
 
     def work(self, *operands: Any, **params: Any) -> int:
         _, columns, values, x = operands
@@ -104,4 +132,44 @@ class _Winners(Operation):
         return columns.size * x.shape[1] if suits else 0
 
 
+class _Picked(Trilinear):
+    """Over each winner's places in the values, in `x` and in the result."""
+
+    def results(self, *operands: Any, **params: Any) -> Sequence[Any]:
+        slots, columns = operands[:2]
+        shapes = (columns.shape, (params["x_rows"], slots.shape[1]), slots.shape)
+        return [jax.ShapeDtypeStruct(shapes[params["roles"][2]], operands[-1].dtype)]
+
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        (slots, columns, *factors), (*roles, out) = operands, params["roles"]
+        places = (slots, places_in((params["x_rows"], slots.shape[1]), slots, columns))
+        a, b = (
+            x if role == RESULT else take(x.reshape(-1), places[role])
+            for x, role in zip(factors, roles)
+        )
+        (result,) = self.results(*operands, **params)
+        if out == RESULT:
+            return [where(slots >= 0, a * b)]
+        return [
+            scatter(result.size, where(slots >= 0, places[out], -1), a * b, "add").reshape(
+                result.shape
+            )
+        ]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        slots, (first, second, out) = operands[0], params["roles"]
+        kernel = cpu.Kernel(
+            "winners.picked", dtype=operands[-1].dtype.name, first=first, second=second
+        )
+        parts = (site.threads if out == DENSE else site.parts)(slots.size)
+        sizes = [slots.shape[1], params["x_rows"]]
+        return cpu.launch(
+            kernel, operands, self.results(*operands, **params), parts=parts, phases=2, sizes=sizes
+        )
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        return operands[0].size if super().work(*operands) else 0
+
+
 _winners = _Winners("winners")
+_picked = _Picked("picked")

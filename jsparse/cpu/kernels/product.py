@@ -2,115 +2,150 @@
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import clamp, lowest_bit, place, share, size, unpacker, within
+from jsparse.cpu.intrinsics import (
+    choose,
+    clamp,
+    count_bits,
+    lowest_bit,
+    place,
+    share,
+    size,
+    starting,
+    unpacker,
+    within,
+)
 from jsparse.cpu.kernels import INDEX, Body
+from jsparse.cpu.kernels.segments import clear, helper, span
 
 INT32_MAX = 2**31 - 1
-SHORT = 16  # Rows this short are sorted by counting, for each column, the smaller ones.
+SHORT = 8  # So few words are sorted by counting, for each, the smaller ones.
 BLOCKS_PER_PART = 64  # The cost of a row is unknown, so parts take blocks of rows in turn.
 
 
+@helper
+def _compress(
+    positions: Any, keys: Any, columns: int, ends: Any, packed: Any, part: int, parts: int
+) -> None:
+    """Rewrites each row as pairs: a word of 32 columns, and the bits of those that it has."""
+    first, last, _, _ = span(positions, 1, len(keys), part, parts)
+    for row in range(first, last):
+        begin = clamp(positions[row], 0, len(keys))
+        out, word, bits = begin - 1, -1, 0
+        for f in range(begin, clamp(positions[row + 1], begin, len(keys))):
+            if within(keys[f], columns):
+                fresh, word = keys[f] >> 5 != word, keys[f] >> 5
+                out, bits = out + fresh, choose(fresh, 0, bits) | 1 << (keys[f] & 31)
+                packed[2 * out], packed[2 * out + 1] = word, bits
+        ends[row] = out + 1
+
+
+@helper
+def _sort(listed: Any, n: int, summary: Any) -> None:
+    """Sorts `n` distinct words' numbers. `summary` is a clear bitmap, and is left so."""
+    if n <= SHORT:
+        for k in range(SHORT):
+            listed[SHORT + k] = choose(k < n, listed[k], INT32_MAX)
+        for k in range(SHORT):
+            rank = 0
+            for other in range(SHORT):
+                rank += listed[SHORT + other] < listed[SHORT + k]
+            listed[rank] = listed[SHORT + k]
+        return
+    low, high = INT32_MAX, 0
+    for k in range(n):
+        summary[listed[k] >> 5] |= 1 << (listed[k] & 31)
+        low, high = clamp(listed[k], 0, low), clamp(listed[k], high, INT32_MAX)
+    n = 0
+    for top in range(low >> 5, (high >> 5) + 1):
+        marks, summary[top] = summary[top], 0
+        while marks:
+            listed[n] = (top << 5) + lowest_bit(marks)
+            marks &= marks - 1
+            n += 1
+
+
 def multiply(dtype: str, valued: bool) -> Body:
-    """Counts each row's columns (phase 0), sums the counts (1), and writes the rows sorted (2)."""
+    """Compresses `b` (phase 0), counts each row's columns (1), sums the counts (2), and fills (3).
+
+    A row's pattern is gathered in a bitmap, a word at a time, which also yields it sorted.
+    """
     pair = [dtype] * 2 * valued
-    buffers = unpacker(*[INDEX] * 4, pair, *[INDEX] * 4, "uint32", pair)
+    buffers = unpacker(*[INDEX] * 4, pair, *[INDEX] * 3, "uint32", "uint32", pair)
 
     def kernel(task: Any) -> None:
-        a_positions, a, b_positions, b, values, positions, found, seen, listed, bits, floats = (
-            buffers(task)
-        )
+        (
+            a_positions,
+            a,
+            b_positions,
+            b,
+            values,
+            positions,
+            found,
+            ends,
+            packed,
+            workspace,
+            floats,
+        ) = buffers(task)
         phase, part, parts = place(task)
         rows, columns, capacity = len(positions) - 1, size(task, 0), len(found)
-        if phase == 1:
+        words = columns // 32 + 1
+        bitmap = starting(workspace, part * (len(workspace) // parts))
+        summary, listed = starting(bitmap, words), starting(bitmap, words + words // 32 + 1)
+        if valued:
+            sums = starting(floats[1], part * (len(floats[1]) // parts))
+        if phase == 0:
+            _compress(b_positions, b, columns, ends, packed, part, parts)
+            clear(bitmap, 0, len(workspace) // parts)
+            return
+        if phase == 2:
             total = 0
             for row in range(rows + 1 if part == 0 else 0):
                 total += positions[row] if row else 0
                 positions[row] = clamp(total, 0, INT32_MAX)
             return
-        own = part * (len(seen) // parts)
-        # A bit for each column, and a summary bit for each word of those.
-        words, end_of_bits = share(len(bits), part, parts)
-        summary = words + (columns >> 5) + 1
-        for column in range(own, own + columns):
-            seen[column] = -1
-        if phase:
-            for word in range(words, end_of_bits):
-                bits[word] = 0
+        if phase == 3:
             low, high = share(capacity - clamp(positions[rows], 0, capacity), part, parts)
-            for slot in range(capacity - high, capacity - low):
-                found[slot] = 0
+            clear(found, capacity - high, capacity - low)
             if valued:
-                for column in range(own, own + columns):
-                    floats[1][column] = 0
-                for slot in range(capacity - high, capacity - low):
-                    floats[0][slot] = 0
+                clear(floats[0], capacity - high, capacity - low)
+                clear(sums, 0, columns)
 
         for block in range(BLOCKS_PER_PART):
             first, last = share(rows, block * parts + part, BLOCKS_PER_PART * parts)
             for row in range(first, last):
-                n = 0
-                begin = clamp(a_positions[row], 0, len(a))
+                n, begin = 0, clamp(a_positions[row], 0, len(a))
                 for e in range(begin, clamp(a_positions[row + 1], begin, len(a))):
                     if not within(a[e], len(b_positions) - 1):
                         continue
                     low = clamp(b_positions[a[e]], 0, len(b))
-                    high = clamp(b_positions[a[e] + 1], low, len(b))
-                    if phase == 0:
-                        for f in range(low, high):
-                            column = b[f]
-                            if within(column, columns):
-                                n += seen[own + column] != row
-                                seen[own + column] = row
-                        continue
-                    if valued:
+                    for f in range(low, ends[a[e]]):
+                        word = packed[2 * f]
+                        listed[n] = word
+                        n += bitmap[word] == 0
+                        bitmap[word] |= packed[2 * f + 1]
+                    if valued and phase == 3:
                         scale = values[0][e]
-                    for f in range(low, high):
-                        column = b[f]
-                        if within(column, columns):
-                            listed[own + n] = column
-                            n += seen[own + column] != row
-                            seen[own + column] = row
-                            if valued:
-                                floats[1][own + column] += scale * values[1][f]
-                if phase == 0:
-                    positions[row + 1] = n
+                        for f in range(low, clamp(b_positions[a[e] + 1], low, len(b))):
+                            if within(b[f], columns):
+                                sums[b[f]] += scale * values[1][f]
+                if phase == 1:
+                    count = 0
+                    for k in range(n):
+                        count, bitmap[listed[k]] = count + count_bits(bitmap[listed[k]]), 0
+                    positions[row + 1] = count
                     continue
-
-                out = positions[row]
-                if n <= SHORT:
-                    for k in range(SHORT):
-                        listed[own + n + k] = INT32_MAX
-                    for k in range(n):
-                        column, slot = listed[own + k], out
-                        for other in range(SHORT):
-                            slot += listed[own + other] < column
-                        if slot < capacity:
-                            found[slot] = column
-                else:
-                    low, high = columns, 0
-                    for k in range(n):
-                        column = listed[own + k]
-                        bits[words + (column >> 5)] |= 1 << (column & 31)
-                        bits[summary + (column >> 10)] |= 1 << (column >> 5 & 31)
-                        low, high = clamp(column, 0, low), clamp(column, high, columns)
-                    slot = out
-                    for top in range(low >> 10, (high >> 10) + 1):
-                        marks, bits[summary + top] = bits[summary + top], 0
-                        while marks:
-                            word = (top << 5) + lowest_bit(marks)
-                            marks &= marks - 1
-                            members, bits[words + word] = bits[words + word], 0
-                            while members:
-                                if slot < capacity:
-                                    found[slot] = (word << 5) + lowest_bit(members)
-                                members &= members - 1
-                                slot += 1
-                if valued:
-                    for slot in range(out, clamp(out + n, 0, capacity)):
-                        floats[0][slot], floats[1][own + found[slot]] = (
-                            floats[1][own + found[slot]],
-                            0,
-                        )
+                _sort(listed, n, summary)
+                slot = positions[row]
+                for k in range(n):
+                    word = listed[k]
+                    members, bitmap[word] = bitmap[word], 0
+                    while members and slot < capacity:
+                        column = (word << 5) + lowest_bit(members)
+                        found[slot] = column
+                        if valued:
+                            floats[0][slot], sums[column] = sums[column], 0
+                        members &= members - 1
+                        slot += 1
 
     return kernel
 
@@ -126,9 +161,7 @@ def masked(dtype: str, first: int, second: int) -> Body:
         rows, columns = len(a_positions) - 1, len(slot_of) // parts
         own = part * columns
         if phase == 0:
-            low, high = share(len(out), part, parts)
-            for slot in range(low, high):
-                out[slot] = 0
+            clear(out, *share(len(out), part, parts))
             for column in range(own, own + columns):
                 slot_of[column] = -1
             return

@@ -1,71 +1,87 @@
-"""Reductions within segments."""
+"""Reductions within segments, handed back to every slot. Slots in no segment get 0."""
 
 import math
 from typing import Any
 
 from jsparse.cpu.intrinsics import choose, clamp, place, share, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import span
-from jsparse.cpu.tiles import filler, keep_best, load, store
+from jsparse.cpu.kernels.segments import clear, clear_outside, helper, span
+from jsparse.cpu.lanes import first_of, largest, load_first, store_first, total
+from jsparse.cpu.tiles import exp, filler, load, maximum, store
 
 
-def spread(dtype: str, step: int, maximum: bool, scalar: bool) -> Body:
-    """Gives every slot the sum or the maximum of its segment. Slots in no segment get 0."""
-    buffers = unpacker(INDEX, dtype, dtype)
+@helper
+def _own_segments(task: Any, positions: Any, step: int, out: Any, width: int) -> tuple[int, int]:
+    """The segments that a task does whole, once it has cleared its share of the other slots."""
+    phase, part, parts = place(task)
+    if step == 2 and phase == 0:
+        clear(out, *share(len(out), part, parts))
+        return 0, 0
+    first, last, low, high = span(positions, step, len(out) // width, part, parts)
+    clear_outside(out, low * width, high * width, len(out), part, parts)
+    return first, last
+
+
+def spread(dtype: str, lanes: int, step: int, mode: str) -> Body:
+    """The "add", "max" or "softmax" of scalars. A segment that fits one vector takes no branch."""
+    buffers, full = unpacker(INDEX, dtype, dtype), filler(dtype, lanes, 1)
+    adds, softmax = mode == "add", mode == "softmax"
+    identity = 0.0 if adds else -math.inf
 
     def kernel(task: Any) -> None:
         positions, values, out = buffers(task)
-        phase, part, parts = place(task)
-        width = 1 if scalar else size(task, 0)
-        slots = len(values) // width
-        if step == 2 and phase == 0:
-            low, high = share(len(out), part, parts)
-            for k in range(low, high):
-                out[k] = 0
-            return
-        first, last, low, high = span(positions, step, slots, part, parts)
-        for k in range(low * width if part == 0 else 0):
-            out[k] = 0
-        for k in range(high * width if part == parts - 1 else len(out), len(out)):
-            out[k] = 0
+        first, last = _own_segments(task, positions, step, out, 1)
         for segment in range(first, last):
-            begin = clamp(positions[step * segment], 0, slots)
-            end = clamp(positions[step * segment + 1], begin, slots)
-            for k in range(width if begin < end else 0):
-                reduced = values[begin * width + k]
-                for slot in range(begin + 1, end):
-                    value = values[slot * width + k]
-                    reduced = (
-                        choose(value > reduced, value, reduced) if maximum else reduced + value
-                    )
-                for slot in range(begin, end):
-                    out[slot * width + k] = reduced
+            begin = clamp(positions[step * segment], 0, len(values))
+            end = clamp(positions[step * segment + 1], begin, len(values))
+            whole = (end - begin - (begin < end)) // lanes  # Vectors before the last, masked one.
+            rest = begin + whole * lanes
+            tail = first_of(
+                load_first(full(0), values, rest, end - rest), end - rest, full(identity)
+            )
+            reduced = tail
+            for k in range(whole):
+                x = load(tail, values, begin + k * lanes, lanes)
+                reduced = reduced + x if adds else maximum(reduced, x)
+            found = total(reduced) if adds else largest(reduced)
+            if softmax:
+                shift = full(choose(found == identity, 0, -found))
+                tail = exp(tail + shift)
+                reduced = tail
+                for k in range(whole):
+                    x = exp(load(tail, values, begin + k * lanes, lanes) + shift)
+                    store(out, begin + k * lanes, lanes, x)
+                    reduced += x
+                found = total(reduced)
+                found = choose(found == 0, found, 1 / found)
+            for k in range(whole):
+                x = load(tail, out, begin + k * lanes, lanes) if softmax else full(1)
+                store(out, begin + k * lanes, lanes, x * full(found))
+            store_first(out, rest, end - rest, tail * full(found) if softmax else full(found))
 
     return kernel
 
 
-def winners(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> Body:
-    """For each row and column of `x`, the first slot with the best combined value, or -1."""
-    buffers = unpacker(INDEX, INDEX, dtype, dtype, INDEX)
-    full, full_of_slots = filler(dtype, lanes, count), filler(INDEX, lanes, count)
-    adds, worst = combine == "add", -math.inf if maximum else math.inf
+def spread_rows(dtype: str, lanes: int, count: int, step: int, mode: str) -> Body:
+    """The "add" or "max" of rows, each column on its own."""
+    buffers, full = unpacker(INDEX, dtype, dtype), filler(dtype, lanes, count)
+    adds = mode == "add"
 
     def kernel(task: Any) -> None:
-        positions, keys, values, x, out = buffers(task)
-        _, part, parts = place(task)
+        positions, values, out = buffers(task)
         width, tiles = size(task, 0), size(task, 1)
-        first, last, _, _ = span(positions, 1, len(keys), part, parts)
+        slots = len(values) // width
+        first, last = _own_segments(task, positions, step, out, width)
         for tile in range(tiles):
             offset, stop = share(width, tile, tiles)
-            for row in range(first, last):
-                begin = clamp(positions[row], 0, len(keys))
-                end = clamp(positions[row + 1], begin, len(keys))
-                best, owners = full(worst), full_of_slots(choose(begin < end, begin, -1))
-                for e in range(begin, end):
-                    start = clamp(keys[e], 0, len(x) // width - 1) * width + offset
-                    other = load(best, x, start, stop - offset)
-                    candidate = full(values[e]) + other if adds else full(values[e]) * other
-                    best, owners = keep_best(best, owners, candidate, e, maximum)
-                store(out, row * width + offset, stop - offset, owners)
+            for segment in range(first, last):
+                begin = clamp(positions[step * segment], 0, slots)
+                end = clamp(positions[step * segment + 1], begin, slots)
+                reduced = full(0.0 if adds else -math.inf)
+                for slot in range(begin, end):
+                    x = load(reduced, values, slot * width + offset, stop - offset)
+                    reduced = reduced + x if adds else maximum(reduced, x)
+                for slot in range(begin, end):
+                    store(out, slot * width + offset, stop - offset, reduced)
 
     return kernel
