@@ -45,7 +45,7 @@ def spy(
     try:
         from matplotlib.colors import ListedColormap, to_rgb
     except ImportError as error:
-        raise ImportError("spy needs matplotlib: pip install 'jsparse[plot]'") from error
+        raise ImportError("spy needs matplotlib: pip install matplotlib") from error
 
     a = checked_on_host(a, "spy")
     total = math.prod(a.batch_shape)
