@@ -96,7 +96,7 @@ def test_padding_reaches_no_gradient(format):
         return a * jnp.log(scale * (u @ v)) / jnp.sqrt(u[:, :1])
 
     a = spoil_padding(js.asarray(A, format, capacity=30))
-    compare(f, a, abs(U), abs(V), np.float32(2), sparse=True, grad=True)
+    compare(f, a, abs(U) + 1, abs(V) + 1, np.float32(2), sparse=True, grad=True)
 
 
 @pytest.mark.sweep
