@@ -52,7 +52,11 @@ def seconds(run: Callable[[], Any]) -> float:
 
 def in_new_process(code: str, **env: str) -> float:
     command, root = [sys.executable, "-c", code], Path(__file__).parent.parent
-    return float(subprocess.check_output(command, cwd=root, env=os.environ | env))
+    return float(
+        subprocess.check_output(
+            command, cwd=root, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | env
+        )
+    )
 
 
 def memory(f: Callable, *args: Any) -> tuple[int, int]:

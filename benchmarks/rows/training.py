@@ -197,10 +197,11 @@ def pyg(graphs: Graphs, layers: Layers) -> Call:
     return torch_step(lambda: network(propagate, torch.relu, layers, x), graphs, layers)
 
 
-def case(label: str, graphs: Graphs, attend: bool = False) -> Case:
+def case(label: str, graphs: Graphs, attend: bool = False, stacked: bool = False) -> Case:
     """Everyone on the same adjacency, with self-loops and normalised by degree."""
-    a = weighted(graphs.adjacency + sp.eye_array(graphs.adjacency.shape[0]))
-    scale = np.diff(a.indptr).astype(np.float32) ** -0.5
+    real = np.diff(graphs.features.indptr) > 0 if stacked else np.ones(graphs.adjacency.shape[0])
+    a = weighted(graphs.adjacency + sp.diags_array(real.astype(np.float32)))
+    scale = np.maximum(np.diff(a.indptr), 1).astype(np.float32) ** -0.5
     graphs.adjacency = a = reference.with_values(a, scale[reference.rows_of(a)] * scale[a.indices])
     x, sizes = (
         graphs.features.toarray(),
@@ -219,9 +220,10 @@ def case(label: str, graphs: Graphs, attend: bool = False) -> Case:
         "bcoo": lambda: jax_flat(bcoo_propagate, xla.bcoo(a), x, *task),
         "segment": lambda: jax_flat(segment_propagate, (xla.edges(a), a.data), x, *task),
     }
-    if graphs.groups.nnz == a.shape[0]:  # Every node counts for its graph: this is a batch.
+    if graphs.groups.nnz == a.shape[0]:  # A batch of graphs, whose few features are dense.
+        contestants["ours"] = lambda: jax_flat(our_propagate, xla.ours(a), x, *task)
+    if stacked:
         contestants["ours"] = lambda: our_batch(*task)
-        contestants["ours/flat"] = lambda: jax_flat(our_propagate, xla.ours(a), x, *task)
     label = f"{graphs.name}, {label}width {HIDDEN}"
     return Case(label, lambda: reference_step(*task), contestants)
 
@@ -235,10 +237,31 @@ def gat(inputs: Inputs) -> Iterator[Case]:
 
 
 def batched(inputs: Inputs) -> Iterator[Case]:
-    yield case(f"{BATCH} graphs, ", inputs.molecules(BATCH))
+    yield case(f"{BATCH} graphs, block diagonal, ", inputs.molecules(BATCH))
+
+
+def padded(inputs: Inputs) -> Iterator[Case]:
+    """Every graph gets as many nodes as the largest. The peers' matrix is still block diagonal."""
+    graphs = inputs.molecules(BATCH)
+    sizes, nodes = np.diff(graphs.groups.indptr), np.arange(graphs.groups.nnz)
+    owner, size = reference.rows_of(graphs.groups), sizes.max()
+    places = owner * size + nodes - graphs.groups.indptr[owner]
+    spread = sp.csr_array(
+        (np.ones(len(nodes), np.float32), (places, nodes)), (len(sizes) * size, len(nodes))
+    )
+    shares, every = spread @ graphs.groups.data, np.arange(len(sizes) * size + 1, dtype=np.int32)
+    groups = sp.csr_array((shares, every[:-1], every[::size]))
+    graphs = Graphs(
+        graphs.name,
+        spread @ graphs.adjacency @ spread.T,
+        sp.csr_array(spread @ graphs.features).sorted_indices(),
+        groups,
+        graphs.labels,
+    )
+    yield case(f"{BATCH} graphs, padded, ", graphs, stacked=True)
 
 
 ROWS = [
     Row(f.__name__, f, ("torch", "pyg", "bcoo", "segment"), 2, gpu_target=2)
-    for f in (gcn, gat, batched)
+    for f in (gcn, gat, batched, padded)
 ]

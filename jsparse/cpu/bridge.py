@@ -34,8 +34,8 @@ def launch(
 
     Args:
         kernel: What to run, `parts` times in each of `phases` passes.
-        operands: Arrays that it reads, as flat buffers of 32 bits or more an element.
-        results: The shapes and dtypes of those that it writes, which start uninitialised.
+        operands: Arrays that it reads, as flat buffers.
+        results: The shapes and dtypes of those that it writes, 32 bits or more an element. They start uninitialised.
         sizes: Integers that it is handed.
     """
     config = np.zeros(abi.SIZES + abi.MAX_SIZES, np.int64)

@@ -95,15 +95,15 @@ def gathered(_: Any, like: Any, table: Any, keys: Any, start: Any) -> Any:
     """`table[keys[start + k]]` in lane `k` of a tile of one vector."""
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        # Loads are the limit, so keys come two at a time.
+        # Loads are the limit, so keys come a word at a time.
         place = b.bitcast(address_in(context, b, args[2], args[3], like.lanes), I64.as_pointer())
-        vector = ir.Constant(like.vector, None)
-        for lane in range(0, like.lanes, 2):
-            pair = b.load(b.gep(place, [I64(lane // 2)]), align=4)
-            for k, key in enumerate((b.and_(pair, I64(2**32 - 1)), b.lshr(pair, I64(32)))):
-                vector = b.insert_element(
-                    vector, b.load(address_in(context, b, args[1], key)), I32(lane + k)
-                )
+        vector, bits = ir.Constant(like.vector, None), keys.dtype.bitwidth
+        for lane in range(like.lanes):
+            word = b.load(b.gep(place, [I64(lane * bits // 64)]), align=2)
+            key = b.and_(b.lshr(word, I64(lane * bits % 64)), I64(2**bits - 1))
+            vector = b.insert_element(
+                vector, b.load(address_in(context, b, args[1], key)), I32(lane)
+            )
         return cgutils.pack_array(b, [vector])
 
     return like(like, table, keys, WORD), emit

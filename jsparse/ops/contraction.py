@@ -11,16 +11,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jsparse.ops.mapping import with_values
 from jsparse.primitives import contract as primitive
-from jsparse.primitives.arrays import Array, accumulator, ravel, where
+from jsparse.primitives.arrays import Array, accumulator, where
 from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Term
-from jsparse.storage import SparseArray, per_member, spread, unview, walk
+from jsparse.storage import SparseArray, per_member, spread, unview
 from jsparse.storage.convert import same_blocks
-from jsparse.storage.entries import unwalk
-from jsparse.storage.segments import segments_of
+from jsparse.storage.entries import unwalk, walk_values
+from jsparse.storage.marks import expects_marks
+from jsparse.storage.segments import access_to
 
 Labels = tuple[int, ...]
 Labelled = tuple[Any, Labels]
@@ -65,8 +65,6 @@ def _batched(
     onto: bool,
     weighted: bool,
 ) -> Array:
-    if a.frozen:  # As tracers, whatever the contraction does not need of them is never computed.
-        pattern = lax.optimization_barrier(a.frozen.on_device)
     batch, inner = labels[: a.n_batch], labels[a.n_batch :]
     dtype = jnp.result_type(*arrays, *[a.buffer] * weighted)
     working = accumulator(dtype)
@@ -79,10 +77,15 @@ def _batched(
 
     def member(m: SparseArray, *arrays: Array) -> Array:
         values = m.buffer.astype(working) if weighted else m.buffer
-        m = SparseArray(m.layout, pattern if m.frozen else m.pattern, values)
-        return _member(m, inner, list(zip(arrays, rests)), rest, onto, weighted)
+        return _member(
+            m.reusing_pattern(values), inner, list(zip(arrays, rests)), rest, onto, weighted
+        )
 
-    result = per_member(member, a, *arrays)
+    # Spoiling is one more pass over the result, which a marked array's NaN values mostly do alone.
+    carries_nan = (
+        weighted and a.capacity and not a.layout.is_view and jnp.issubdtype(dtype, jnp.inexact)
+    )
+    result = per_member(member, a, *arrays, values=True, inherit=expects_marks() or not carries_nan)
     if not onto:
         summed = [axis for axis, label in enumerate(batch) if label not in out]
         result = result.sum(summed, dtype=result.dtype) if summed else result
@@ -152,11 +155,9 @@ def _unblocked(
     onto: bool,
     weighted: bool,
 ) -> Array:
-    entries = walk(a)
-    slots, features = len(entries.values), tuple(labels[dim] for dim in entries.features)
-    sizes = dict(zip(labels, entries.shape)) | {
-        k: n for x, own in operands for k, n in zip(own, x.shape)
-    }
+    values = walk_values(a)
+    slots, features = len(values), tuple(labels[dim] for dim in sorted(a.layout.features))
+    sizes = dict(zip(labels, a.shape)) | {k: n for x, own in operands for k, n in zip(own, x.shape)}
 
     def sparse_dims(own: Labels) -> frozenset[int]:
         return frozenset(labels.index(k) for k in own if k in labels and k not in features)
@@ -164,21 +165,12 @@ def _unblocked(
     # With nothing sparse left, a plain sum over the entries is more exact than a scatter.
     by_entry = onto or (not sparse_dims(out) and set(out) <= set(features))
     used = [sparse_dims(own) for own in [own for _, own in operands] + [out] * (not by_entry)]
-    segments = segments_of(a, used)
-    by_segment = frozenset(segments.dims)
-    keyed = list(dict.fromkeys(dims for dims in used if dims != by_segment))
-    if not (segments.exact or keyed):  # Only a key can leave an entry out.
-        keyed = used[:1]
-    if not used and not segments.exact:
-        operands, keyed = [(jnp.ones((), entries.values.dtype), ())], [frozenset()]
+    segments, keyed, keys, plan = access_to(a, tuple(used))
+    if keyed and not used:  # A term is needed for the key that leaves entries out.
+        operands = [(jnp.ones((), values.dtype), ())]
 
     def row_dims(dims: frozenset[int]) -> Sequence[int]:
         return sorted(dims) if dims in keyed else segments.dims
-
-    def key(dims: frozenset[int]) -> Array:
-        coords, shape = ([x[dim] for dim in sorted(dims)] for x in (entries.coords, entries.shape))
-        flat = ravel(coords, shape) if dims else jnp.zeros(slots, jnp.int32)
-        return flat if segments.exact else where(entries.mask, flat, -1)
 
     def described(own: Labels) -> tuple[Term, Labels, tuple[int, ...]]:
         """How a dense array is read, the order that its axes need, and its shape then."""
@@ -188,7 +180,7 @@ def _unblocked(
         shape = (math.prod(sizes[k] for k in rows), *(sizes[k] for k in rest))
         return Term(keyed.index(dims) if dims in keyed else SEGMENT, rest), rows + rest, shape
 
-    terms = [(entries.values, Term(ENTRY, features))] * weighted
+    terms = [(values, Term(ENTRY, features))] * weighted
     for x, own in operands:
         term, order, shape = described(own)
         terms.append((_arranged(x, own, order).reshape(shape), term))
@@ -197,9 +189,8 @@ def _unblocked(
         term, shape = Term(ENTRY, order), (slots, *(sizes[k] for k in order))
     else:
         term, order, shape = described(out)
-    keys = [key(dims) for dims in keyed]
     result = primitive.contract(
-        segments.positions, keys, terms, term, shape, slots=slots, loose=segments.loose
+        segments.positions, keys, terms, term, shape, slots=slots, loose=segments.loose, plan=plan
     )
     if onto:
         return unwalk(result, a.layout, a.capacity)

@@ -13,6 +13,7 @@ from jsparse.primitives.arrays import Array, accumulator
 from jsparse.primitives.contraction_spec import ENTRY, Spec, Term
 from jsparse.primitives.multilinear import Multilinear
 from jsparse.primitives.operation import Mapped
+from jsparse.primitives.plan import Plan
 
 
 def contract(
@@ -24,11 +25,12 @@ def contract(
     *,
     slots: int,
     loose: bool = False,
+    plan: Plan | None = None,
 ) -> jax.Array:
     """Sums products over the entries of a stream, as `Spec` describes. Operands are promoted."""
     dtype = jnp.result_type(*(x for x, _ in operands))
     working = np.dtype(np.int32) if dtype == jnp.bool_ else accumulator(dtype)
-    spec = Spec(tuple(term for _, term in operands), out, out_shape, slots, len(keys), loose)
+    spec = Spec(tuple(term for _, term in operands), out, out_shape, slots, len(keys), loose, plan)
     dense = (jnp.asarray(x).astype(working) for x, _ in operands)
     return _contract(positions, *keys, *dense, spec=spec)[0].astype(dtype)
 

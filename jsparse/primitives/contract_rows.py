@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array
 from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, row_of_entries
+from jsparse.primitives.plan import Plan
 
 CACHE_BYTES = 4 << 20  # Above this, a table's rows are worth prefetching.
 
@@ -47,12 +49,43 @@ class Rows(NamedTuple):
 
     def add_up(self, weights: Array, rows: Operands, access: int, n: int) -> Array:
         """`[n, heads, width]`: the entries' products, summed by segment or by a key."""
-        shape = (n, self.heads, self.width)
+        shape, plan = (n, self.heads, self.width), self.spec.plan
+        if plan and all(how != access and how != ENTRY for _, how in rows):
+            if access != SEGMENT and self._transposing_pays(n):
+                return self._transposed(plan, weights, rows, n)
+            if (
+                access == SEGMENT
+                and self.heads == self.width == len(rows) == 1
+                and weights is not None
+            ):
+                *pattern, key = plan.by_length
+                kernel = cpu.Kernel(
+                    "vector.planned", dtype=self.dtype.name, key_dtype=key.dtype.name
+                )
+                return self._launch(
+                    kernel,
+                    [*pattern, key, weights, rows[0][0]],
+                    [shape],
+                    parts=self.site.parts(self._steps),
+                )
         return (
             self._gather(weights, rows, shape)
             if access == SEGMENT
             else self._scatter(weights, rows, access, shape)
         )
+
+    def _transposing_pays(self, n: int) -> bool:
+        """It costs a gather of the weights, and reads at random what a scatter reads in order."""
+        stride = self.heads * self.width
+        short_scalars = stride == 1 and self.spec.slots < 16 * n
+        return 2 * n >= len(self.positions) and (stride >= 32 or short_scalars)
+
+    def _transposed(self, plan: Plan, weights: Array, rows: Operands, n: int) -> Array:
+        plan, slots = plan.transposed
+        spec = self.spec._replace(loose=False, plan=plan)
+        weights = None if weights is None else jnp.take(weights, slots, axis=1, mode="clip")
+        other = self._replace(spec=spec, positions=plan.positions, keys=[plan.key])
+        return other.add_up(weights, [(x, 0) for x, _ in rows], SEGMENT, n)
 
     def _gather(self, weights: Array, rows: Operands, shape: tuple[int, ...]) -> Array:
         if (

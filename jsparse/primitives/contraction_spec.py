@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jsparse.primitives.arrays import Array, arange
+from jsparse.primitives.plan import Plan
 from jsparse.primitives.positions import expand
 
 ENTRY, SEGMENT = -2, -1  # Any other access is the number of a key.
@@ -38,6 +39,7 @@ class Spec(NamedTuple):
     slots: int
     n_keys: int
     loose: bool
+    plan: Plan | None = None  # For a frozen pattern with one key.
 
     def feature_sizes(self, shapes: list[tuple[int, ...]]) -> dict[int, int]:
         """The size of each label, given the operands' shapes."""

@@ -66,9 +66,7 @@ class Operation:
 
     def results(self, *operands: Any, **params: Any) -> Sequence[Any]:
         """The shapes and dtypes of one member's results."""
-        definition = functools.partial(self.portable, cpu.Site(), **params)
-        with sharding.automatic():
-            return jax.eval_shape(definition, *operands)
+        return _traced_results(self, operands, **params)
 
     def result_spec(self, specs: Sequence[tuple], **params: Any) -> tuple:
         """Which explicit mesh axes a member's result is sharded over, given the operands'."""
@@ -118,7 +116,7 @@ class Operation:
         spec = batch_spec + self.result_spec(specs, **params)
         return [
             sharding.result_aval(avals, batch + x.shape, x.dtype, spec)
-            for x in _cached_results(self, shapes, **params)
+            for x in self.results(*shapes, **params)
         ]
 
     def _lower(
@@ -215,8 +213,9 @@ def _do_without_kernels(error: ImportError) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _cached_results(operation: Operation, shapes: tuple, /, **params: Any) -> Sequence[Any]:
-    return operation.results(*shapes, **params)
+def _traced_results(operation: Operation, shapes: tuple, /, **params: Any) -> Sequence[Any]:
+    with sharding.automatic():
+        return jax.eval_shape(functools.partial(operation.portable, cpu.Site(), **params), *shapes)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,13 +10,12 @@ from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import (
-    INT32_MAX,
     Array,
     arange,
+    has_x64,
     namespace,
     on_host,
     prefix_sums,
-    ravel,
     scatter,
     take,
     where,
@@ -24,6 +23,8 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.operation import Fused, Operation
 from jsparse.primitives.positions import tally
 from jsparse.primitives.stream import Stream, run_starts
+
+MOST_PASSES = 5  # Of single sorts; beyond that, one sort by several keys is as fast.
 
 
 def order(
@@ -69,7 +70,7 @@ class _Order(Operation):
             )
         else:
             keys = [where(kept, ids, segments), *(where(kept, key) for key in cargo[: len(sizes)])]
-            source = _argsort(keys, (segments + 1, *sizes))
+            source = _argsort(site, keys, (segments + 1, *sizes))
         live = arange(len(ids), ids) < positions[-1]
         return [positions, *(where(live, take(x, source)) for x in cargo)]
 
@@ -133,27 +134,32 @@ class _SumRuns(Fused):
         return super().work(*operands) if suits else 0
 
 
-def _argsort(keys: list[Array], sizes: Sequence[int]) -> Array:
-    """The stable lexicographic order. Fewer, wider keys sort faster, so neighbours are joined."""
-    limit = 2**62 if on_host(*keys) else INT32_MAX
-    joined, bounds = [keys[0]], [sizes[0]]
-    for key, size in zip(keys[1:], sizes[1:]):
-        if bounds[-1] * size > limit:
-            joined.append(key)
-            bounds.append(size)
-        else:
-            wide = joined[-1].astype(np.int64) * size + key if on_host(*keys) else None
-            joined[-1] = ravel([joined[-1], key], [bounds[-1], size]) if wide is None else wide
-            bounds[-1] *= size
-    slots = len(keys[0])
-    if len(joined) == 1 and 0 < bounds[0] * slots <= limit:  # One key alone sorts fastest.
-        tagged = joined[0].astype(np.int64 if on_host(*keys) else np.int32) * slots
-        tagged = tagged + arange(slots, tagged)
-        tagged = np.sort(tagged) if on_host(tagged) else lax.sort(tagged, is_stable=False)
-        return (tagged % slots).astype(np.int32)
-    if on_host(*keys):
-        return np.lexsort(joined[::-1])
-    return lax.sort((*joined, arange(slots, *keys)), num_keys=len(joined))[-1]
+def _argsort(site: cpu.Site, keys: list[Array], sizes: Sequence[int]) -> Array:
+    """The stable lexicographic order.
+
+    On the CPU, sorting one array is many times faster than sorting several together. So each pass
+    sorts words that hold as many of the keys' bits as fit, the lowest first, above the slot's own.
+    """
+    xp, slots = namespace(*keys), len(keys[0])
+    word = np.dtype(np.uint64 if xp is np or has_x64() else np.uint32)
+    low = max(slots - 1, 0).bit_length()
+    room, widths = 8 * word.itemsize - low, [max(size - 1, 0).bit_length() for size in sizes]
+    source = arange(slots, *keys)
+    if xp is not np and (not site.on_cpu or sum(widths) > MOST_PASSES * room):
+        return lax.sort((*keys, source), num_keys=len(keys))[-1]
+    for start in range(0, sum(widths), room):
+        digit, shift = xp.zeros(slots, word), -start  # Where the next key's lowest bit falls.
+        for key, width in zip(reversed(keys), reversed(widths)):
+            if -width < shift < room:
+                digit = digit | (
+                    key.astype(word) << shift if shift >= 0 else (key >> -shift).astype(word)
+                )
+            shift += width
+        tagged = take(digit, source if start else None) << low | xp.arange(slots, dtype=word)
+        tagged = np.sort(tagged) if xp is np else lax.sort(tagged, is_stable=False)
+        step = (tagged & ((1 << low) - 1)).astype(source.dtype)
+        source = take(source, step) if start else step
+    return source
 
 
 def _digits(size: int, slots: int) -> list[tuple[int, int, bool]]:

@@ -183,24 +183,21 @@ def walk(a: SparseArray) -> Entries:
     """
     layout = a.layout
     coords, values, mask = spread(a)
-    inner = list(enumerate(layout.levels[layout.split :], 1))
-    blocks = [axis for axis, level in inner if not level.is_whole]
-    features = sorted((level.dim, axis) for axis, level in inner if level.is_whole)
-    axes = (0, *blocks, *(axis for _, axis in features))
+    blocks, features = _inner_axes(layout)
+    axes = (0, *blocks, *features)
     outer = tuple(values.shape[axis] for axis in (0, *blocks))
 
     def flat(x: Array) -> Array:
         x = x.transpose(axes)
         return _broadcast_flat(x.reshape(x.shape[: len(outer)]), outer)
 
-    values = values.transpose(axes)
     sorted_by, _ = dimension_order([lv for lv in layout.levels if lv.dim not in layout.features])
     if blocks and not layout.distinct:
         sorted_by, _ = dimension_order(layout.levels[: layout.split])
     return Entries(
         layout.shape,
         tuple(None if dim in layout.features else flat(c) for dim, c in enumerate(coords)),
-        values.reshape(math.prod(outer), *values.shape[len(outer) :]),
+        _flat_values(values, layout),
         None if mask is None else flat(mask),
         sorted_by=sorted_by if layout.ordered else (),
         distinct=layout.distinct,
@@ -208,11 +205,27 @@ def walk(a: SparseArray) -> Entries:
     )
 
 
+def walk_values(a: SparseArray) -> Array:
+    """`walk(a).values`, without the coordinates."""
+    return _flat_values(visible_values(a), a.layout)
+
+
+def _flat_values(values: Array, layout: Layout) -> Array:
+    blocks, features = _inner_axes(layout)
+    values, outer = values.transpose(0, *blocks, *features), 1 + len(blocks)
+    return values.reshape(math.prod(values.shape[:outer]), *values.shape[outer:])
+
+
+def _inner_axes(layout: Layout) -> tuple[list[int], list[int]]:
+    """The values' axes that lie inside a block, and those of the features by dimension."""
+    inner = list(enumerate(layout.levels[layout.split :], 1))
+    features = sorted((level.dim, axis) for axis, level in inner if level.is_whole)
+    return [axis for axis, level in inner if not level.is_whole], [axis for _, axis in features]
+
+
 def unwalk(values: Array, layout: Layout, capacity: int) -> Array:
     """Values in the shape that `walk` gives them, as a value buffer. Further axes stay last."""
-    inner = list(enumerate(layout.levels[layout.split :], 1))
-    blocks = [axis for axis, level in inner if not level.is_whole]
-    features = [axis for _, axis in sorted((lv.dim, axis) for axis, lv in inner if lv.is_whole)]
+    blocks, features = _inner_axes(layout)
     outer = (capacity, *(layout.entry_shape[axis - 1] for axis in blocks))
     values = values.reshape(outer + values.shape[1:])
     axes = np.argsort([0, *blocks, *features]).tolist()

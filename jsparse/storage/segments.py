@@ -1,13 +1,16 @@
-"""A member's slots as segments by its outermost dimensions, for the primitives that loop over rows."""
+"""A member's slots as segments by its outermost dimensions, for primitives that loop over rows."""
 
 import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from jsparse.primitives.arrays import Array, arange, index_dtype, namespace, take, where
+import numpy as np
+
+from jsparse.primitives.arrays import Array, arange, index_dtype, namespace, ravel, take, where
+from jsparse.primitives.plan import Plan
 from jsparse.primitives.positions import bounds, tally
 from jsparse.storage.array import SparseArray
-from jsparse.storage.entries import is_windowed, window_of
+from jsparse.storage.entries import is_windowed, walk, window_of
 
 
 class Segments(NamedTuple):
@@ -23,6 +26,49 @@ class Segments(NamedTuple):
     positions: Array
     loose: bool
     exact: bool
+
+
+class Access(NamedTuple):
+    """How each slot finds its row in dense arrays that are indexed by sets of dimensions.
+
+    Attributes:
+        keyed: The sets that the segments do not serve.
+        keys: For each of those, every slot's coordinates ravelled; -1 leaves the slot out.
+    """
+
+    segments: Segments
+    keyed: list[frozenset[int]]
+    keys: list[Array]
+    plan: Plan | None
+
+
+def access_to(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
+    """The access for these sets of one member's dimensions. A frozen pattern works it out once."""
+    if not a.frozen:
+        return _access(a, used)
+    request = (a.layout, used)
+    if request not in a.frozen.plans:
+        a.frozen.plans[request] = _access(a.reusing_pattern(np.empty(a.buffer.shape, bool)), used)
+    return a.frozen.plans[request]
+
+
+def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
+    segments, entries = segments_of(a, used), walk(a)
+    keyed = list(dict.fromkeys(dims for dims in used if dims != frozenset(segments.dims)))
+    if not (segments.exact or keyed):  # Only a key can leave an entry out.
+        keyed = list(used[:1]) or [frozenset()]
+    keys, shape = [], []
+    for dims in keyed:
+        coords, shape = ([x[dim] for dim in sorted(dims)] for x in (entries.coords, entries.shape))
+        flat = (
+            ravel(coords, shape)
+            if dims
+            else namespace(segments.positions).zeros(len(entries.values), np.int32)
+        )
+        keys.append(flat if segments.exact else where(entries.mask, flat, -1))
+    plans = a.frozen and segments.exact and segments.dims and len(keys) == 1
+    plan = Plan(segments.positions, keys[0], segments.loose, math.prod(shape)) if plans else None
+    return Access(segments, keyed, keys, plan)
 
 
 def segments_of(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:

@@ -6,7 +6,7 @@ its stretch of the block with one masked tile, or a few.
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import clamp, place, scratch, unpacker, within
+from jsparse.cpu.intrinsics import clamp, place, scratch, starting, unpacker, within
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import add_carries, span
 from jsparse.cpu.lanes import all_within, first_of, fold, gathered, total
@@ -70,5 +70,41 @@ def dot(dtype: str, lanes: int, count: int, keyed: int) -> Body:
             if start >= high:
                 break
         carries[part], carried[part] = total(fold(sums, width)), last
+
+    return kernel
+
+
+def planned(dtype: str, key_dtype: str) -> Body:
+    """SpMV on a pattern that was checked, and ordered by length, when it was planned."""
+    buffers = unpacker(INDEX, INDEX, key_dtype, dtype, dtype, dtype)
+    lanes = 8
+    full = filler(dtype, lanes, 1)
+
+    def kernel(task: Any) -> None:
+        positions, origins, all_keys, all_weights, x, out = buffers(task)
+        _, part, parts = place(task)
+        first, last, _, _ = span(positions, 1, len(all_keys), part, parts)
+        for k in range(first, last):
+            keys, weights = (
+                starting(all_keys, positions[k]),
+                starting(all_weights, origins[2 * k + 1]),
+            )
+            e, length, result = 0, positions[k + 1] - positions[k], full(0)
+            if length < lanes:
+                dot = total(result)
+            else:
+                other = result
+                while e + lanes <= length:
+                    result, other = (
+                        other,
+                        result + load(result, weights, e, lanes) * gathered(result, x, keys, e),
+                    )
+                    e += lanes
+                dot = total(result + other)
+            for rest in range(lanes - 1):
+                if e + rest >= length:
+                    break
+                dot += weights[e + rest] * x[keys[e + rest]]
+            out[origins[2 * k]] = dot
 
     return kernel
