@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse.ops.contraction import contract, contract_onto
-from jsparse.ops.inputs import as_operand, require_sparse
+from jsparse.ops.inputs import as_operand, as_values, require_sparse
 from jsparse.ops.mapping import map_arithmetic
 from jsparse.ops.softmaxes import softmax
 from jsparse.primitives.arrays import Array, accumulator
@@ -30,7 +30,7 @@ def attention(
     """`softmax(scale * q @ k.T + bias) @ v`, over the non-zero entries of `mask`.
 
     Memory stays proportional to the entries plus the dense operands, backward too. Leading axes,
-    such as heads, broadcast, and share one pattern without copying it. A query with no keys gives 0.
+    such as heads, broadcast, and share one pattern without copying it. A query without keys gets 0.
 
     Args:
         q: Queries, `[..., n, d]`.
@@ -48,7 +48,7 @@ def attention(
         [[5. 0.]
          [0. 5.]]
     """
-    q, k, v = (jnp.asarray(as_operand(x, name="attention")) for x in (q, k, v))
+    q, k, v = (jnp.asarray(as_values(x, name="attention")) for x in (q, k, v))
     mask = require_sparse(mask, "attention: mask")
     if (
         min(q.ndim, k.ndim, v.ndim) < 2
@@ -60,11 +60,17 @@ def attention(
             "attention needs q [..., n, d], k [..., m, d], v [..., m, width] and mask [..., n, m], "
             f"but got {q.shape}, {k.shape}, {v.shape} and {mask.shape}. Heads go before n and m."
         )
-    if len(mask.layout.shape) != 2:
-        mask = mask.asformat("csr", n_batch=mask.ndim - 2)
     bias = None if bias is None else as_operand(bias, name="attention")
+    mask, bias = _as_matrices(mask), _as_matrices(bias)
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
     return _attention(q, k, v, mask, scale, bias, bool(is_causal))
+
+
+def _as_matrices(x: Any) -> Any:
+    """A sparse operand with its last two axes as the members and the others as the batch."""
+    if not isinstance(x, SparseArray) or len(x.layout.shape) == min(x.ndim, 2):
+        return x
+    return x.asformat("csr", n_batch=x.ndim - 2)
 
 
 @functools.partial(jax.jit, static_argnums=6, inline=True)

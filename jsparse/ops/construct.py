@@ -80,7 +80,8 @@ def from_coords(
     ):
         if found != listed:
             raise ValueError(
-                f"{name}: the coordinates have shape {listed}, but the {label} {found}."
+                f"{name}: the coordinates have shape {listed}, but the {label} {found}. coords "
+                "holds one array per sparse axis; transpose an [E, ndim] array first."
             )
     batch, features = listed[:-1], values.shape[len(listed) :]
     sparse = _sparse_shape(shape, batch, len(coords), features)

@@ -69,7 +69,8 @@ def sum_duplicates(
     """The array with each set of entries at one place replaced by their sum, in order.
 
     Example:
-        >>> a = js.from_coords([[2, 0, 2]], [1.0, 2.0, 3.0], (3,), "(i) -> (i : compressed(nonunique))")
+        >>> repeats = "(i) -> (i : compressed(nonunique))"
+        >>> a = js.from_coords([[2, 0, 2]], [1.0, 2.0, 3.0], (3,), repeats)
         >>> print(a.nse, js.sum_duplicates(a).values)
         3 [2. 4.]
     """

@@ -14,6 +14,7 @@ from jsparse.ops.construct import from_dense
 from jsparse.ops.conversion import astype, todense
 from jsparse.ops.inputs import as_shape, as_values, result_dtype
 from jsparse.ops.rebuilding import entry_extents, fold_batch, possible_entries, rebuild
+from jsparse.ops.views import failed
 from jsparse.primitives.arrays import (
     Array,
     accumulator,
@@ -30,6 +31,7 @@ from jsparse.primitives.arrays import (
 )
 from jsparse.storage import Entries, SparseArray, per_member, walk_all
 from jsparse.storage.layout import Shape
+from jsparse.storage.marks import inherited
 
 
 def conv(
@@ -69,7 +71,9 @@ def conv(
         )
     dtype = result_dtype(x, kernel)
     if isinstance(x, SparseArray):
-        return _of_sparse_image(astype(x, dtype), kernel, steps, format, capacity)
+        out = _of_sparse_image(astype(x, dtype), kernel, steps, format, capacity)
+        faults = inherited("conv", kernel)
+        return failed(out, faults) if isinstance(out, SparseArray) else faults.poison(out)
     if not isinstance(kernel, SparseArray):
         raise ValueError("conv needs a sparse image or kernel. For dense ones, use jax.lax.conv.")
     out = _of_dense_image(cast(x, dtype), astype(kernel, dtype), steps)
@@ -100,7 +104,7 @@ def _of_dense_image(x: Array, kernel: SparseArray, steps: Shape) -> Array:
     total, _ = lax.scan(
         lambda total, tap: (total + term(*tap), None), jnp.zeros(shape, wide), listed
     )
-    return cast(total, x.dtype)
+    return inherited("conv", kernel).poison(cast(total, x.dtype))
 
 
 def _of_sparse_image(
@@ -118,7 +122,9 @@ def _of_sparse_image(
     shape = _output_shape(x.shape[n:], taps, steps)
     reach = _Reach(weights, stored, taps, steps, shape)
     if len(layout.shape) - len(layout.features) <= 1 and format is None:
-        return per_member(reach.summed, fold_batch(x, n)) if n else reach.summed(x)
+        if n:
+            return per_member(reach.summed, fold_batch(x, n), values=True)
+        return inherited("conv", x).poison(reach.summed(x))
     bound = None
     if n == x.n_batch and (layout.distinct or layout.has_blocks) and not layout.features:
         touched = (

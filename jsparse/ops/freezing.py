@@ -7,9 +7,11 @@ import jax
 import numpy as np
 
 from jsparse.ops.conversion import validate
+from jsparse.ops.inputs import refuse_foreign
 from jsparse.primitives.arrays import is_traced, to_device, where
 from jsparse.storage import FrozenPattern, Pattern, SparseArray, unview
 from jsparse.storage.batch import members
+from jsparse.storage.levels import Compressed
 
 
 def freeze(tree: Any) -> Any:
@@ -23,6 +25,8 @@ def freeze(tree: Any) -> Any:
         >>> print(jax.grad(lambda w: (w @ jnp.array([3.0, 5.0])).sum())(w).values)
         [5.]
     """
+    for leaf in jax.tree.leaves(tree):
+        refuse_foreign(leaf, "freeze")
     return _map_sparse(_freeze, tree)
 
 
@@ -64,8 +68,9 @@ def _freeze(a: SparseArray) -> SparseArray:
     patterns = {FrozenPattern(_tidy(a, p)) for p in members(on_host, a.batch_shape)}
     if len(patterns) != 1:
         raise ValueError(
-            f"freeze: a frozen batch has one pattern for all members, but these have {len(patterns)}. "
-            "Leave the batch unfrozen, and differentiate lambda v: f(a.with_values(v))."
+            f"freeze: a frozen batch has one pattern for all members, but these have "
+            f"{len(patterns)}. Leave the batch unfrozen, and differentiate "
+            "lambda v: f(a.with_values(v))."
         )
     return SparseArray(a.layout, patterns.pop(), a.buffer)
 
@@ -75,9 +80,9 @@ def _tidy(a: SparseArray, pattern: Pattern) -> Pattern:
     levels = pattern.open(a.layout)
     return Pattern(
         tuple(
-            None if lv.positions is None else lv.segments.astype(lv.positions.dtype)
+            lv.segments.astype(lv.positions.dtype) if isinstance(lv, Compressed) else None
             for lv in levels
-        ),  # type: ignore[attr-defined]
+        ),
         tuple(
             None if lv.coordinates is None else where(lv.reach.mask, lv.coordinates)
             for lv in levels

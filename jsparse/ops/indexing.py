@@ -82,7 +82,9 @@ def _elements(a: SparseArray, subscript: Subscript) -> Array:
         return jnp.zeros(a.batch_shape + subscript.shape, a.dtype)
     a = a if a.layout.distinct else without_duplicates(a)
     grid = [jnp.asarray(c) for c in subscript.grid()]
-    return per_member(lambda member: jnp.broadcast_to(element_at(member, grid), subscript.shape), a)
+    return per_member(
+        lambda member: jnp.broadcast_to(element_at(member, grid), subscript.shape), a, values=True
+    )
 
 
 def _on_same_pattern(a: SparseArray, subscript: Subscript) -> SparseArray | None:

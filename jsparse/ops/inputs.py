@@ -15,9 +15,12 @@ from jsparse.storage import SparseArray
 def as_values(x: Any, dtype: Any = None, *, name: str) -> Array:
     """A JAX array as it is; host data as a NumPy copy of a dtype that JAX has now."""
     if isinstance(x, SparseArray):
-        raise ValueError(f"{name}: expected a dense array here, but got a sparse one.")
+        raise ValueError(
+            f"{name}: expected a dense array here, but got a sparse one. Call todense()."
+        )
     if isinstance(x, jax.Array):
         return x if dtype is None else cast(to_host(x), jax.dtypes.canonicalize_dtype(dtype))
+    refuse_foreign(x, name)
     try:
         host = np.asarray(x)
     except jax.errors.TracerArrayConversionError:  # A list with tracers in it.
@@ -39,12 +42,16 @@ def as_values(x: Any, dtype: Any = None, *, name: str) -> Array:
     return np.array(host, target, order="C")
 
 
+def refuse_foreign(x: Any, name: str) -> None:
+    """Refuses another library's sparse array."""
+    if not isinstance(x, SparseArray) and (hasattr(x, "nnz") or hasattr(x, "nse")):
+        raise ValueError(f"{name}: convert the {type(x).__name__} with js.asarray first.")
+
+
 def as_operand(x: Any, *, name: str) -> Any:
     """An operand of arithmetic: Python scalars stay weakly typed, and sparse arrays sparse."""
     if isinstance(x, SparseArray | jax.Array) or type(x) in (bool, int, float, complex):
         return x
-    if hasattr(x, "nnz") or hasattr(x, "nse"):
-        raise ValueError(f"{name}: convert the {type(x).__name__} with js.asarray first.")
     return as_values(x, name=name)
 
 

@@ -13,6 +13,7 @@ from jsparse.ops.sampling import align, sample
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, is_traced, to_device, where
 from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
+from jsparse.storage.pattern import Pattern
 
 
 def with_values(a: SparseArray, values: Any) -> SparseArray:
@@ -31,7 +32,8 @@ def with_values(a: SparseArray, values: Any) -> SparseArray:
         raise ValueError(f"with_values: {error}") from None
     if layout.split != a.layout.split:  # No level is sparse, so features are slots too.
         values = values.reshape(*slots[:-1], int(np.prod(layout.sizes)))
-        return SparseArray(layout, a.pattern._make(((None,) * layout.split,) * 2 + (None,)), values)
+        nothing = (None,) * layout.split
+        return SparseArray(layout, Pattern(nothing, nothing), values)
     return a.reusing_pattern(values, layout)
 
 
@@ -65,7 +67,7 @@ def map_arithmetic(
 def _prepared(
     a: SparseArray, others: Sequence[Any], name: str
 ) -> tuple[SparseArray, list[Any], tuple[bool, ...]]:
-    """`a` with the whole batch shape, the others with its rank, and which of them share its slots."""
+    """`a` with the whole batch shape, the others with its rank, and which share its slots."""
     others = [as_operand(x, name=name) for x in others]
     shared = tuple(
         isinstance(x, SparseArray)
@@ -107,8 +109,8 @@ def _new_values(
                 result = jnp.broadcast_to(result, values.shape)
             if len(result) != len(values):
                 raise ValueError(
-                    f"map: f must return one item for each of the {len(values)} slots, but returned "
-                    f"shape {result.shape}. To reduce, use sum or js.reduce."
+                    f"map: f must return one item for each of the {len(values)} slots, but "
+                    f"returned shape {result.shape}. To reduce, use sum or js.reduce."
                 )
             return result
 

@@ -112,7 +112,7 @@ def split_rows(
     ones = namespace(row).ones_like(row)
     units = _deal(scatter(n_units, where(entries.mask, row // unit, -1), ones, "add"), parts)
     height = units.shape[1] * unit
-    rows = (units[..., None] * unit + arange(unit, units)).reshape(parts * height)
+    rows = (units[..., None] * unit + arange(unit, units)[None, None]).reshape(parts * height)
     rows = where(rows < n_rows, rows, -1)
     place = take(scatter(n_rows, rows, arange(len(rows), rows)), row)
     moved = Entries(

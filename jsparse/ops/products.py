@@ -59,11 +59,9 @@ def matmul(
     left, right, out = _labels(a, b)
     if not plain:
         return _generalised(a, b, reduce, combine, mask, format, capacity)
-    if mask is None and format is None and capacity is None:
-        if _is_matrix(a) != _is_matrix(b) and isinstance(a, SparseArray) != isinstance(
-            b, SparseArray
-        ):
-            return _with_dense(a, b)
+    one_sparse = isinstance(a, SparseArray) != isinstance(b, SparseArray)
+    if mask is format is capacity is None and one_sparse and _is_matrix(a) != _is_matrix(b):
+        return _with_dense(a, b)
     return labelled_einsum(
         [(a, left), (b, right)], out, name="matmul", mask=mask, format=format, capacity=capacity
     )
@@ -85,11 +83,11 @@ def _generalised(
         options = {"mask": mask, "capacity": capacity, "format": "csr"}
         if vectors and mask is None and capacity is None:
             options["capacity"] = a.shape[-2] * b.shape[-1]
-        result = semiring_product(a, b, matmul(ones_on(a), ones_on(b), **options), reduce, combine)
+        found = semiring_product(a, b, matmul(ones_on(a), ones_on(b), **options), reduce, combine)
         if not vectors:
             like = a if mask is None else mask
-            return build("matmul", walk, result, like=like, format=format, capacity=capacity)
-        result = result.todense()
+            return build("matmul", walk, found, like=like, format=format, capacity=capacity)
+        result = found.todense()
     elif mask is not None:
         raise ValueError("matmul: with reduce= or combine=, mask= needs two sparse operands.")
     else:
@@ -158,7 +156,8 @@ def sddmm(a: SparseArray, u: Any, v: Any) -> SparseArray:
     left, right, out = _labels(u, v)
     if a.shape[-2:] != (u.shape[-2], v.shape[-1]):
         raise ValueError(
-            f"sddmm: u @ v has {u.shape[-2]} rows and {v.shape[-1]} columns, but a has shape {a.shape}."
+            f"sddmm: u @ v has {u.shape[-2]} rows and {v.shape[-1]} columns, but a has shape "
+            f"{a.shape}."
         )
     batch = np.broadcast_shapes(a.shape[:-2], u.shape[:-2], v.shape[:-2])
     a = a if a.shape[:-2] == batch else broadcast_to(a, batch + a.shape[-2:])

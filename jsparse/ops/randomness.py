@@ -67,6 +67,8 @@ def random(
         >>> print(js.random(jax.random.key(0), (10**6, 10**9), 5, format="coo").nse)
         5
     """
+    if isinstance(key, int | np.integer):
+        raise ValueError(f"random needs a JAX key first, but got {key}. Pass jax.random.key(seed).")
     shape, dtype = as_shape(shape, name="random"), jax.dtypes.canonicalize_dtype(dtype)
     encoding = resolve_format(format, len(shape), n_batch=n_batch, n_dense=n_dense)
     encoding.check_tensor(shape, dtype)

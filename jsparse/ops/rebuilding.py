@@ -59,7 +59,9 @@ def rebuild(
     most = max(x.n_batch for x in operands if isinstance(x, SparseArray))
     n_batch = most if n_batch is None else n_batch
     if most and not n_batch:
-        return build_whole(name, make(*operands), like=like, format=format, capacity=capacity)
+        return build_whole(
+            name, make(*operands), *operands, like=like, format=format, capacity=capacity
+        )
     if n_batch < most:
         operands = tuple(fold_batch(x, n_batch) for x in operands)
     run = functools.partial(build, name, make, like=like, format=format, capacity=capacity)

@@ -90,7 +90,7 @@ def _per_result_member(
     if moved != sorted(moved):
         a = map_leaves(lambda x: x.transpose(*moved, *range(len(moved), x.ndim)), a)
     own = tuple((moved.index(axis) if axis in moved else axis) - len(kept) for axis in axes)
-    return per_member(lambda part: function(part[0], own), (a,), n_batch=len(kept))
+    return per_member(lambda part: function(part[0], own), (a,), n_batch=len(kept), values=True)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

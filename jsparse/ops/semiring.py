@@ -1,6 +1,5 @@
 """The product of two sparse matrices under another reduction or another combining function."""
 
-import functools
 from typing import Any
 
 import jax
@@ -21,7 +20,7 @@ Patterns = tuple[Rows, Rows, Rows]
 
 
 def ones_on(a: SparseArray) -> SparseArray:
-    """CSR ones at `a`'s entries. Their plain product is the result's pattern, and counts its terms."""
+    """CSR ones at `a`'s entries. Their plain product has the result's pattern and term counts."""
     a = as_rows(a)
     return with_values(a, np.ones(a.buffer.shape, np.float32))
 
@@ -90,8 +89,7 @@ def _best_pairs(
     return _over_terms(patterns, claim, nobody)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _sum(combine: Combine, patterns: Patterns, left: Array, right: Array) -> Array:
+def _plain_sum(combine: Combine, patterns: Patterns, left: Array, right: Array) -> Array:
     dtype = jax.eval_shape(combine, left[:0], right[:0]).dtype
 
     def step(total: Array, pairs: Pairs, slot: Array) -> Array:
@@ -103,21 +101,47 @@ def _sum(combine: Combine, patterns: Patterns, left: Array, right: Array) -> Arr
     ).astype(dtype)
 
 
-def _sum_backward(combine: Combine, operands: Any, cotangent: Array) -> tuple[None, Array, Array]:
-    patterns, left, right = operands
-
-    def step(totals: list[Array], pairs: Pairs, slot: Array) -> list[Array]:
-        _, pull_back = jax.vjp(combine, take(left, pairs.left), take(right, pairs.right))
-        return [
-            total
-            if term.dtype == jax.dtypes.float0
-            else add_at(total, where(slot >= 0, own, -1), term)
-            for total, own, term in zip(
-                totals, (pairs.left, pairs.right), pull_back(take(cotangent, slot))
-            )
-        ]
-
-    return None, *_over_terms(patterns, step, [jnp.zeros_like(left), jnp.zeros_like(right)])
+_sum = jax.custom_jvp(_plain_sum, nondiff_argnums=(0,))
 
 
-_sum.defvjp(lambda combine, *operands: (_sum(combine, *operands), operands), _sum_backward)
+@_sum.defjvp
+def _sum_jvp(combine: Combine, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """JAX cannot transpose a loop whose length depends on the data, but takes a solver's transpose.
+
+    With `L (t, s) = (t, s + J t)`, the slope `J t` is part of the solution of the symmetric system
+    whose inverse is `[[0, L], [L^T, 0]]`. The half that goes unused is never computed.
+    """
+    patterns, *values = primals
+    total = _sum(combine, patterns, *values)
+    if not jnp.issubdtype(total.dtype, jnp.inexact):
+        return total, np.zeros(total.shape, jax.dtypes.float0)
+    moving = {k: x for k, x in enumerate(values) if jnp.issubdtype(x.dtype, jnp.inexact)}
+
+    def slope(t: dict[int, Array]) -> Array:
+        def summed(moved: dict[int, Array]) -> Array:
+            return _plain_sum(combine, patterns, *(moved.get(k, x) for k, x in enumerate(values)))
+
+        return jax.jvp(summed, (moving,), (t,))[1]
+
+    def pulled_back(start: dict[int, Array], s: Array) -> dict[int, Array]:
+        def step(totals: dict[int, Array], pairs: Pairs, slot: Array) -> dict[int, Array]:
+            own = pairs.left, pairs.right
+            terms = jax.vjp(combine, *map(take, values, own))[1](take(s, slot))
+            return {k: add_at(x, where(slot >= 0, own[k], -1), terms[k]) for k, x in totals.items()}
+
+        return _over_terms(patterns, step, start)
+
+    def system(x: Any) -> Any:
+        (t, s), (u, r) = x
+        return (pulled_back(u, -r), r), (t, s - slope(t))
+
+    def solve(_: Any, b: Any) -> Any:
+        (u, r), (t, s) = b
+        return (t, s + slope(t)), (pulled_back(u, r), r)
+
+    zeros = jax.tree.map(jnp.zeros_like, (moving, total))
+    given = zeros, ({k: tangents[1 + k] for k in moving}, zeros[1])
+    # Transposition needs every part of the right-hand side to depend on the tangents.
+    nothing = sum(tangents[1 + k][:0].real.sum() for k in moving)
+    given = jax.tree.map(lambda x: x + jnp.astype(nothing, x.dtype), given)
+    return total, lax.custom_linear_solve(system, given, solve, symmetric=True)[0][1]

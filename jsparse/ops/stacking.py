@@ -10,10 +10,10 @@ import numpy as np
 from jsparse.encoding import FormatLike
 from jsparse.ops.inputs import as_shape, as_values, result_dtype
 from jsparse.primitives.arrays import Array, cast, namespace, to_device, to_host
-from jsparse.primitives.guard import Faults
 from jsparse.storage import Layout, SparseArray, layout_of, pack, walk
 from jsparse.storage.batch import join, members, stack_leaves
 from jsparse.storage.convert import convert, target_encoding
+from jsparse.storage.marks import inherited
 from jsparse.storage.seal import as_capacity
 
 
@@ -134,4 +134,4 @@ def _fitted(a: SparseArray, layout: Layout, dtype: np.dtype, capacity: int | Non
     features = tuple(layout.shape[dim] for dim in entries.features)
     values = _pad(entries.values, (len(entries.values), *features))
     entries = dataclasses.replace(entries, shape=layout.shape, values=values)
-    return pack(entries, layout.encoding, capacity, faults=Faults("stack"))
+    return pack(entries, layout.encoding, capacity, faults=inherited("stack", a))

@@ -41,6 +41,7 @@ from jsparse.storage import (
 )
 from jsparse.storage.convert import result_encoding, same_blocks, store
 from jsparse.storage.lookup import locate_in_member
+from jsparse.storage.marks import inherited
 from jsparse.storage.pack import level_coordinate
 from jsparse.storage.seal import as_capacity
 
@@ -56,6 +57,11 @@ class At:
 
     def __iter__(self) -> Any:
         raise TypeError("a.at is not a sequence. Write a.at[index].get(), .set(x) or .add(x).")
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"a.at[index] has get, set and add, but no {name}. Combine get and set for the rest."
+        )
 
     def get(self, *, format: FormatLike = None, capacity: int | None = None) -> Any:
         """`a[index]`, as in NumPy, with a choice of format and capacity.
@@ -209,9 +215,8 @@ def _merged(
     if capacity is None and (a.n_batch or is_traced(*entries.coords, entries.mask)):
         layout = layout_of(encoding, a.layout.shape)
         capacity = min(room, possible_entries(layout, layout.shape)) if layout.distinct else room
-    return store(
-        entries, encoding.batched(a.n_batch), capacity, faults=Faults(f"at[...].{mode}"), widen=True
-    )
+    faults = inherited(f"at[...].{mode}", a, values)
+    return store(entries, encoding.batched(a.n_batch), capacity, faults=faults, widen=True)
 
 
 _compiled_merged = jax.jit(_merged, static_argnums=(3, 4))

@@ -27,7 +27,7 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.guard import Faults
 from jsparse.storage import Entries, SparseArray, build, layout_of, per_member, unview, walk
 from jsparse.storage.entries import is_windowed
-from jsparse.storage.seal import spoil
+from jsparse.storage.marks import spoil
 
 
 class Window(NamedTuple):

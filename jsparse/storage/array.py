@@ -42,7 +42,7 @@ class SparseArray(Methods):
         return SparseArray(layout or self.layout, self.frozen or self.pattern, buffer)
 
     def shares_pattern(self, other: SparseArray) -> bool:
-        """Whether both are known, without looking at the data, to have entries in the same slots."""
+        """Whether both are known, without reading the data, to have entries in the same slots."""
         if self.layout.for_new_values != other.layout.for_new_values:
             return False
         if self.frozen or other.frozen:
@@ -55,9 +55,9 @@ class SparseArray(Methods):
         n = self.buffer.ndim - 1 - len(self.layout.entry_shape)
         if n < 0:
             raise ValueError(
-                f"A sparse array of shape {self.layout.shape} was mapped over its slots. vmap, scan "
-                "and shard_map map only over batch levels: build a batch with js.stack, or pass "
-                "n_batch= to js.asarray; to share one array, give it in_axes=None."
+                f"A sparse array of shape {self.layout.shape} was mapped over its slots. vmap, "
+                "scan and shard_map map only over batch levels: build a batch with js.stack, or "
+                "pass n_batch= to js.asarray; to share one array, give it in_axes=None."
             )
         return int(n)
 

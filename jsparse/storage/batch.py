@@ -24,21 +24,31 @@ from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import Entries, walk
 from jsparse.storage.layout import Layout, Shape
 from jsparse.storage.levels import LEVEL_TYPES
+from jsparse.storage.marks import inheriting
 from jsparse.storage.pack import level_room
 from jsparse.storage.pattern import Pattern
 
 
-def per_member(function: Callable[..., Any], *operands: Any, n_batch: int | None = None) -> Any:
+def per_member(
+    function: Callable[..., Any],
+    *operands: Any,
+    n_batch: int | None = None,
+    values: bool = False,
+    inherit: bool = True,
+) -> Any:
     """Maps a function of single members over the batch axes, which broadcast as in NumPy.
 
     Args:
         function: Takes the operands without batch axes; returns any pytree.
         operands: Sparse arrays; None; or pytrees of dense arrays that have all the batch axes.
         n_batch: The number of batch axes, by default that of the sparse operands.
+        values: Whether dense results are elements, which a marked operand spoils in any dtype.
+        inherit: Whether a marked operand spoils the results at all.
 
     Returns:
         The results with batch axes, their NumPy leaves turned into JAX arrays.
     """
+    function = inheriting(function, values=values) if inherit else function
     if n_batch is None:
         n_batch = max(x.n_batch for x in operands if isinstance(x, SparseArray))
     if not (n_batch or is_traced(*jax.tree.leaves(operands))):
@@ -80,7 +90,7 @@ def members(tree: Any, batch_shape: Shape) -> Iterator[Any]:
     leaves, structure = jax.tree.flatten(tree)
     leaves = [to_host(leaf) for leaf in leaves]
     for index in np.ndindex(batch_shape):
-        yield structure.unflatten([leaf[index] for leaf in leaves])
+        yield jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
 
 
 def per_host_member(
@@ -89,7 +99,7 @@ def per_host_member(
     """`function` of each member, if there are any and NumPy can do it without compiling."""
     if not (math.prod(batch_shape) and is_host_data(tree)):
         return None
-    return [function(member) for member in members(tree, batch_shape)]
+    return list(map(inheriting(function), members(tree, batch_shape)))
 
 
 def stack_leaves(trees: Sequence[Any], batch_shape: Shape) -> Any:
@@ -168,7 +178,8 @@ def walk_all(a: SparseArray) -> Entries:
     seen: list[Entries] = []
 
     def arrays(member: SparseArray) -> tuple[Any, ...]:
-        seen.append(entries := walk(member))
+        entries = walk(member)
+        seen.append(dataclasses.replace(entries, coords=(), values=None, mask=None))  # No tracers.
         return entries.coords, entries.values, entries.mask
 
     def flat(x: Array) -> Array:

@@ -15,7 +15,8 @@ from jsparse.primitives.order import order
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import join, map_to_sparse, per_member, walk_all
 from jsparse.storage.entries import Entries, walk
-from jsparse.storage.layout import Layout, layout_of
+from jsparse.storage.layout import Layout, has_one_child, layout_of
+from jsparse.storage.marks import inherited
 from jsparse.storage.pack import pack
 from jsparse.storage.seal import as_capacity, check_capacity
 
@@ -72,20 +73,23 @@ def build(
 def build_whole(
     name: str,
     entries: Entries,
-    *,
+    *operands: Any,
     like: SparseArray,
     n_batch: int = 0,
     format: FormatLike = None,
     capacity: int | None = None,
 ) -> SparseArray:
-    """As `build`, from entries over all axes, of which the first `n_batch` become batch levels."""
+    """As `build`, from entries over all axes, of which the first `n_batch` become batch levels.
+
+    The result inherits a mark from `like` and from the `operands` that the entries come from.
+    """
     ndim = len(entries.shape)
     features = tuple(dim - n_batch for dim in entries.features if dim >= n_batch)
     if format is None:
         encoding = result_encoding(like.layout, ndim - n_batch, features).batched(n_batch)
     else:
         encoding = target_encoding(format, ndim, n_batch, features)
-    faults = Faults(name)
+    faults = inherited(name, like, operands)
     return store(entries, encoding, as_capacity(capacity), faults=faults, widen=format is None)
 
 
@@ -97,7 +101,7 @@ def convert(
         return a
     encoding.check_tensor(a.shape, a.dtype)
     if encoding.n_batch != a.n_batch:
-        return store(walk_all(a), encoding, capacity, faults=Faults(name))
+        return store(walk_all(a), encoding, capacity, faults=inherited(name, a))
     target = layout_of(encoding.member(), a.layout.shape)
     member = functools.partial(
         convert_member, encoding=target.encoding, capacity=capacity, name=name
@@ -131,10 +135,11 @@ def repack(
 ) -> SparseArray:
     """One member walked and packed anew. Blocks that both encodings have move whole."""
     source, target = a.layout, layout_of(encoding, a.layout.shape)
+    faults = inherited(name, a)
     if not same_blocks(source, target):
-        return pack(walk(a), encoding, capacity, faults=Faults(name), widen=widen)
+        return pack(walk(a), encoding, capacity, faults=faults, widen=widen)
     on_grid = a.reusing_pattern(a.buffer, source.grid)
-    packed = pack(walk(on_grid), target.grid.encoding, capacity, faults=Faults(name), widen=widen)
+    packed = pack(walk(on_grid), target.grid.encoding, capacity, faults=faults, widen=widen)
     return from_grid(packed, target)
 
 
@@ -212,7 +217,7 @@ def store(
     if capacity is not None and entries.distinct and not layout.has_fixed_capacity:
         slots = min(slots, capacity * math.prod(layout.entry_shape))
     windows = (np.reshape(begins, batch), np.reshape(counts, batch))
-    return per_member(lambda window: pack_window(*window, slots), windows, n_batch=n)
+    return per_member(lambda window: pack_window(window[0], window[1], slots), windows, n_batch=n)
 
 
 def target_encoding(
@@ -250,7 +255,7 @@ def result_encoding(like: Layout, ndim: int, features: tuple[int, ...] = ()) -> 
     """The member encoding for a new pattern: `like`'s where any pattern of this rank fits it."""
     encoding = like.for_new_values.encoding.replace(slices=None)
     levels = like.levels[: like.split]
-    one_child = any(b.kind == "singleton" and a.unique for a, b in zip(levels, levels[1:]))
+    one_child = has_one_child(levels)
     general = not one_child and all(level.kind != "structured" for level in levels)
     if general and ndim == len(like.shape) and set(like.features) <= set(features):
         return encoding

@@ -29,7 +29,7 @@ class Layout:
         overhang: The dimensions whose levels reach past the shape.
         distinct: Whether no two entries can have the same coordinates.
         ordered: Whether slots ascend by level coordinates.
-        is_stream: Whether the buffers are one list of positions and a coordinate per entry and level.
+        is_stream: Whether the buffers are one list of positions, and coordinates for every entry.
     """
 
     def __init__(self, encoding: Encoding, shape: Shape, stored_shape: Shape) -> None:
@@ -92,7 +92,7 @@ class Layout:
 
     @functools.cached_property
     def grid(self) -> Layout:
-        """The same buffers without block maps: each place in a block is a further, last dimension."""
+        """The same buffers without block maps: the places in a block are further dimensions."""
         inner = {dim: len(self.shape) + k for k, dim in enumerate(sorted(self.blocks))}
         levels = [
             dataclasses.replace(
@@ -165,6 +165,11 @@ def dimension_order(levels: Sequence[Level]) -> tuple[tuple[int, ...], bool]:
         dims.append(level.dim)
         k += 2 if joined else 1
     return tuple(dims), k == len(levels)
+
+
+def has_one_child(levels: Sequence[Level]) -> bool:
+    """Whether a singleton lies under a unique level, so that only some patterns fit."""
+    return any(b.kind == "singleton" and a.unique for a, b in itertools.pairwise(levels))
 
 
 def buffer_dtype(width: int, bound: int) -> np.dtype:

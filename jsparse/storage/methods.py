@@ -10,11 +10,14 @@ import jax
 
 import jsparse as js
 from jsparse.encoding import FormatLike
+from jsparse.storage.advice import DENSIFY, Advice
 
 if TYPE_CHECKING:
     from jsparse.storage.array import SparseArray
 
 Axes = int | Sequence[int] | None
+
+_REDUCTION_OPTIONS = {"dtype", "out", "keepdims", "stored", "format", "capacity"}
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -31,6 +34,10 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 def _reduction(name: str, summary: str) -> Callable[..., Any]:
     def method(self: Any, axis: Axes = None, *args: Any, **options: Any) -> Any:
+        if unknown := sorted(options.keys() - _REDUCTION_OPTIONS):
+            raise TypeError(
+                f"{name} takes axis, keepdims, stored, format and capacity, but got {unknown[0]}=."
+            )
         return getattr(js.ops.reductions, name)(self, axis, *args, **options)
 
     method.__name__ = name
@@ -41,7 +48,7 @@ def _reduction(name: str, summary: str) -> Callable[..., Any]:
     return method
 
 
-class Methods:
+class Methods(Advice):
     """The operators and methods of `SparseArray`."""
 
     __slots__ = ()
@@ -93,10 +100,7 @@ class Methods:
         raise ValueError("The truth of a sparse array is ambiguous. Use a.any(), a.all() or a.nse.")
 
     def __array__(self, *args: Any, **options: Any) -> Any:
-        raise TypeError(
-            "A sparse array is not densified implicitly. Call a.todense() for a dense array, or "
-            "a.map(f) to apply a function to the stored values."
-        )
+        raise TypeError(f"A sparse array is not densified implicitly. {DENSIFY}")
 
     def __repr__(self: Any) -> str:
         return js.display.summary(self)

@@ -26,7 +26,7 @@ from jsparse.primitives.positions import tally
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import Entries
-from jsparse.storage.layout import Layout, dimension_order, new_layout
+from jsparse.storage.layout import Layout, dimension_order, has_one_child, new_layout
 from jsparse.storage.levels import LEVEL_TYPES, Nodes, Packing, Reach
 from jsparse.storage.seal import check_capacity, seal
 
@@ -103,7 +103,7 @@ def level_coordinate(level: Level, coords: Sequence[Array], size: int) -> Array:
 
 
 def _sorted(entries: Entries, layout: Layout, filled: list[int], one_each: bool) -> Stream:
-    """The entries as a stream over the leading dense levels; the last key is the place in a fill."""
+    """The entries as a stream over the leading dense levels; the last key is the place in fill."""
     levels, sizes, lead, split = layout.levels, layout.sizes, layout.lead, layout.split
     keys = [level_coordinate(levels[k], entries.coords, sizes[k]) for k in (*range(split), *filled)]
     if filled:
@@ -168,9 +168,7 @@ def _pack_levels(
         return level_room(layout, k, parents, bound if capacity is None else capacity)
 
     for k in range(lead, split):
-        end = k + 1  # A nonunique level's nodes are told apart by the levels below it too.
-        while end < split and not levels[end - 1].unique:
-            end += 1
+        end = _told_apart_by(levels[:split], k)
         identity: Sequence[Array] | None = keys[: end - lead]
         settled = levels[k].kind == "singleton" and not levels[k - 1].unique
         if settled or (one_each and end == split and levels[k].kind != "singleton"):
@@ -200,6 +198,16 @@ def _pack_levels(
             )
             positions[head] = where(needed > capacity, stored.recount(needed), positions[head])
     return positions, coordinates, nodes
+
+
+def _told_apart_by(levels: Sequence[Level], k: int) -> int:
+    """How many levels tell the nodes of level `k` apart: for a nonunique one, some below it too."""
+    end = k + 1
+    while end < len(levels) and not levels[end - 1].unique:
+        end += 1
+    # A singleton under a unique level has room for one child, so the nodes that may repeat must.
+    may_repeat = any(level.kind != "singleton" for level in levels[k + 1 : end])
+    return len(levels) if may_repeat and has_one_child(levels[end - 1 :]) else end
 
 
 def level_room(layout: Layout, k: int, parents: int, capacity: int) -> int:

@@ -28,8 +28,21 @@ class Pattern(NamedTuple):
         """Every buffer there is."""
         return [x for x in (*self.positions, *self.coordinates, self.window) if x is not None]
 
+    def require_integers(self) -> None:
+        """Refuses index buffers that differentiation or an optimiser has replaced."""
+        for buffer in self.buffers():
+            if buffer.dtype.kind not in "iu":
+                found = "a cotangent's" if buffer.dtype == jax.dtypes.float0 else buffer.dtype
+                raise ValueError(
+                    f"This sparse array has no pattern: its index buffers are {found}, not "
+                    "integers. The gradient g of an unfrozen array a holds values only; "
+                    "a.with_values(g.values) puts them on the pattern. For plain jax.grad and "
+                    "optimisers, use js.freeze(a)."
+                )
+
     def open(self, layout: Layout) -> list[StoredLevel]:
         """One member's levels, on NumPy where the buffers are concrete and on the CPU."""
+        self.require_integers()
         levels: list[StoredLevel] = []
         for level, size, positions, coordinates in zip(
             layout.levels, layout.sizes, self.positions, self.coordinates

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jsparse.primitives.arrays import Array, arange, cast, namespace, where
+from jsparse.primitives.arrays import Array, cast, namespace, where
 from jsparse.primitives.guard import Faults
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import spread
 from jsparse.storage.layout import Layout, buffer_dtype
+from jsparse.storage.marks import spoil
 from jsparse.storage.pattern import Pattern
 
 
@@ -71,24 +72,6 @@ def seal(
         ),
     )
     return spoil(SparseArray(layout, pattern, values), faults)
-
-
-def spoil(a: SparseArray, faults: Faults) -> SparseArray:
-    """If a check failed without raising: NaN values, and a mark that `validate` will find.
-
-    The mark is a first position (or, without positions, coordinate) with all bits set.
-    """
-    if faults.flag is None:
-        return a
-    positions, coordinates = list(a.pattern.positions), list(a.pattern.coordinates)
-    buffers = positions if any(p is not None for p in positions) else coordinates
-    for k, buffer in reversed(list(enumerate(buffers))):
-        if buffer is not None:
-            marked = faults.flag & (arange(len(buffer), buffer, faults.flag) == 0)
-            buffers[k] = where(~marked, buffer, ~np.zeros((), buffer.dtype))
-            break
-    pattern = a.pattern._replace(positions=tuple(positions), coordinates=tuple(coordinates))
-    return SparseArray(a.layout, pattern, faults.poison(a.buffer))
 
 
 def check_explicit_value(a: SparseArray, faults: Faults) -> None:

@@ -63,7 +63,8 @@ def _check_run(run: Sequence[StoredLevel], faults: Faults, first: int) -> None:
         if level.level.ordered:
             faults.check(
                 (ties & (keys[k][1:] < keys[k][:-1])).any(),
-                f"{what} are not in order. Sort them, mark the level nonordered, or use from_coords.",
+                f"{what} are not in order. Sort them, mark the level nonordered, or use "
+                "from_coords.",
             )
         ordered = ordered and level.level.ordered
         if level.level.unique and not unique:

@@ -74,9 +74,10 @@ class Loose(Compressed):
             f"the positions of {name} reach {{0:,}} but it has a capacity of {slots:,}.",
             self.reach.extent,
         )
-        marked = xp.any(self.segments[:1] != cast(self.positions[:1], begin.dtype))
+        differs = self.segments != cast(self.positions, begin.dtype)
+        marked = self.above.mask is None and xp.any(differs[:1])
         faults.check(
-            xp.any((begin < 0) | (begin > end)) | (marked & xp.any(end[:1] > 0)),
+            xp.any((begin < 0) | (begin > end)) | marked,
             f"a segment of {name} begins below 0 or after its end. {SPOILED}",
         )
         steps = cast(begin < end, begin.dtype)
