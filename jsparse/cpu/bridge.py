@@ -90,7 +90,7 @@ def _services() -> Any:
         functions[abi.MADVISE] = libc.madvise
     words = abi.KERNELS + 2 * abi.MAX_KERNELS
     libc.calloc.restype = ctypes.c_void_p
-    table = (ctypes.c_int64 * words).from_address(libc.calloc(words, 8))
+    table: Any = (ctypes.c_int64 * words).from_address(libc.calloc(words, 8))
     for index, function in functions.items():
         table[index] = ctypes.cast(function, ctypes.c_void_p).value
     llvm.add_symbol(abi.SERVICES, ctypes.addressof(table))
@@ -99,7 +99,7 @@ def _services() -> Any:
 
 def _run_on_host(config: np.ndarray, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
     outputs = [_aligned_empty(x.shape, x.dtype) for x in results]
-    buffers = [np.require(x, requirements="CA") for x in operands] + outputs
+    buffers = [np.require(x, requirements=["C", "A"]) for x in operands] + outputs
     job = np.zeros(abi.BATCH + 2 * len(buffers), np.int64)
     job[abi.CONFIG : abi.BATCH] = config
     job[abi.BATCH :] = [word for x in buffers for word in (x.ctypes.data, x.size)]

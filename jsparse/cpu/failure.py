@@ -26,7 +26,7 @@ def fail(message: str, like: Any, numbers: Sequence[Any]) -> Any:
 
 def _struct(name: str, address: Any) -> Any:
     layout = abi.STRUCTS[name]
-    memory = (ctypes.c_char * layout.itemsize).from_address(int(address))
+    memory: Any = (ctypes.c_char * layout.itemsize).from_address(int(address))
     return np.frombuffer(memory, layout)[0]
 
 

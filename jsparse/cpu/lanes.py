@@ -187,7 +187,7 @@ def store_first(_: Any, view: Any, start: Any, count: Any, tile: Any) -> Any:
     """`view[start : start + count]` from the first lanes of a tile of one vector."""
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        _masked(context, b, tile.vector, *args[:3], b.extract_value(args[3], 0))
+        _masked(context, b, tile.vector, args[0], args[1], args[2], b.extract_value(args[3], 0))
 
     return types.void(view, WORD, WORD, tile), emit
 

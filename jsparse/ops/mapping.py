@@ -114,7 +114,7 @@ def _new_values(
                 )
             return result
 
-        return on_stored(call, mask, to_device(arrays), fill)
+        return on_stored(call, mask, to_device(arrays), fill, packed=a.layout.is_packed)
 
     return per_member(member, a, *(None if k in scalars else x for k, x in enumerate(operands)))
 
@@ -123,12 +123,18 @@ _compiled_values = jax.jit(_new_values, static_argnums=(0, 1, 2))
 
 
 def on_stored(
-    f: Callable[..., Array], mask: Array, arrays: Sequence[Array], fill: int | None
+    f: Callable[..., Array],
+    mask: Array,
+    arrays: Sequence[Array],
+    fill: int | None,
+    *,
+    packed: bool = False,
 ) -> Array:
     """`f(*arrays)` where `mask` holds and 0 elsewhere, with no trace of the padding in gradients.
 
     A zero cotangent times an infinite slope is NaN, and no constant is harmless to every `f`. So
-    unless the caller knows one, `fill`, the padding shows `f` a copy of the first entry.
+    unless the caller knows one, `fill`, the padding shows `f` a copy of the first entry. With
+    `packed`, that is known to be in the first slot.
     """
     if mask is None or (not is_traced(mask) and mask.all()):
         return f(*arrays)
@@ -142,13 +148,14 @@ def on_stored(
         return jnp.zeros_like(result)
 
     def something(*arrays: Array) -> Array:
-        first = jnp.unravel_index(jnp.argmax(mask), mask.shape)
+        first = 0 if packed else jnp.unravel_index(jnp.argmax(mask), mask.shape)
         return where(mask, f(*(where(mask, x, lax.stop_gradient(x[first])) for x in arrays)))
 
     if not mask.size:
         return f(*arrays)
     if not is_traced(mask):
         return something(*arrays) if mask.any() else nothing(*arrays)
+    has_entries = mask[0] if packed else mask.any()
     if sharding.varying_axes(mask):
-        return sharding.differentiable_if(mask.any(), something, *arrays)
-    return lax.cond(mask.any(), something, nothing, *arrays)
+        return sharding.differentiable_if(has_entries, something, *arrays)
+    return lax.cond(has_entries, something, nothing, *arrays)

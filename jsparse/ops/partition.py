@@ -54,8 +54,8 @@ class RowBlocks:
     def _scattered(self, y: jax.Array) -> jax.Array:
         spec = PartitionSpec(None, *sharding.spec_of(jax.typeof(y))[2:])
         explicit = jax.sharding.get_abstract_mesh().explicit_axes
-        places = jnp.zeros((self.n_rows, *y.shape[2:]), y.dtype).at[self.rows]
-        return places.add(
+        places: Any = jnp.zeros((self.n_rows, *y.shape[2:]), y.dtype).at[self.rows]
+        return (places.max if y.dtype == bool else places.add)(
             y, mode="drop", wrap_negative_indices=False, out_sharding=spec if explicit else None
         )
 

@@ -35,7 +35,7 @@ def namespace(*arrays: Array) -> Any:
 def to_host(x: Array) -> Array:
     """A NumPy view of a concrete array that lies on one CPU; anything else as it is."""
     if isinstance(x, jax.Array) and not is_traced(x):
-        devices = x.sharding.device_set
+        devices: Any = x.sharding.device_set
         if len(devices) == 1 and next(iter(devices)).platform == "cpu":
             return np.asarray(x)
     return x
@@ -50,7 +50,7 @@ def to_device(tree: Any) -> Any:
     with jax.ensure_compile_time_eval():
         for i, leaf in zip(host, jax.device_put([leaves[i] for i in host])):
             leaves[i] = leaf
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def has_x64() -> bool:

@@ -17,7 +17,7 @@ from jax import lax
 from jsparse import cpu
 from jsparse.primitives import contract_blocks, contract_lax
 from jsparse.primitives.arrays import Array
-from jsparse.primitives.contract_rows import Rows
+from jsparse.primitives.contract_rows import Operands, Rows
 from jsparse.primitives.contraction_spec import ENTRY, Spec, aligned
 
 REUSE = 16  # Rows that are used this often each are worth padding to whole vectors.
@@ -48,7 +48,8 @@ def contract(
     padded = width
     if REUSE * sum(itertools.compress(lengths, is_row)) <= 2 * spec.slots:
         padded = cpu.whole_vectors(width, operands[0].dtype)
-    rows, scalars = [], []
+    rows: Operands = []
+    scalars: Operands = []
     for x, term, row in zip(operands, terms, is_row):
         x = aligned(x, term.labels, heads + columns).reshape(len(x), n_heads, -1)
         x = jnp.pad(x, [(0, 0), (0, 0), (0, padded - width)]) if row else x

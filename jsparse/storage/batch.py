@@ -180,7 +180,8 @@ def walk_all(a: SparseArray) -> Entries:
     def arrays(member: SparseArray) -> tuple[Any, ...]:
         entries = walk(member)
         seen.append(dataclasses.replace(entries, coords=(), values=None, mask=None))  # No tracers.
-        return entries.coords, entries.values, entries.mask
+        every = np.ones(len(entries.values), bool)  # Members must agree on having a mask.
+        return entries.coords, entries.values, every if entries.mask is None else entries.mask
 
     def flat(x: Array) -> Array:
         slots, *rest = x.shape[len(batch) :]

@@ -201,7 +201,7 @@ def walk(a: SparseArray) -> Entries:
         None if mask is None else flat(mask),
         sorted_by=sorted_by if layout.ordered else (),
         distinct=layout.distinct,
-        packed=not (layout.is_loose or layout.is_view or layout.overhang),
+        packed=layout.is_packed,
     )
 
 

@@ -28,6 +28,7 @@ class Layout:
         features: The dimensions that lie whole inside an entry, in level order.
         overhang: The dimensions whose levels reach past the shape.
         distinct: Whether no two entries can have the same coordinates.
+        is_packed: Whether the entries come first, and all padding after them.
         ordered: Whether slots ascend by level coordinates.
         is_stream: Whether the buffers are one list of positions, and coordinates for every entry.
     """
@@ -53,6 +54,7 @@ class Layout:
         self.is_view = encoding.slices is not None
         kinds = [level.kind for level in levels[: self.split]]
         self.is_loose = "loose_compressed" in kinds
+        self.is_packed = not (self.is_loose or self.is_view or self.overhang)
         self.has_fixed_capacity = not self.is_loose and "compressed" not in kinds
         runs = all(
             level.unique or following.kind == "singleton"

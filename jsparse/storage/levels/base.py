@@ -8,7 +8,17 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jsparse.encoding import Level
-from jsparse.primitives.arrays import Array, arange, cast, fit, index_dtype, scatter, take
+from jsparse.primitives.arrays import (
+    Array,
+    arange,
+    cast,
+    fit,
+    index_dtype,
+    on_host,
+    scatter,
+    take,
+    where,
+)
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.positions import expand, tally
 
@@ -25,6 +35,8 @@ class Reach(NamedTuple):
         """The mask of the positions in use, or None for all."""
         if self.gaps is not None or isinstance(self.extent, int):
             return self.gaps
+        if on_host(self.extent) and self.extent >= self.slots:
+            return None
         return arange(self.slots, self.extent) < self.extent
 
 
@@ -131,7 +143,8 @@ class StoredLevel(abc.ABC):
 
     def count(self) -> Array:
         """How many positions are in use, even if more than the slots."""
-        return self.reach.extent if self.reach.gaps is None else self.reach.gaps.sum(dtype="int32")
+        slots, extent, gaps = self.reach
+        return extent if gaps is None else where(extent > slots, extent, gaps.sum(dtype="int32"))
 
     def check(self, faults: Faults, name: str) -> None:
         """Checks the level's own invariants. Order and uniqueness span levels, and are not here."""
