@@ -95,4 +95,4 @@ def _sum_in_chunks(
     if not slots:
         return total
     total, _ = step(total, tuple(y[0] for y in chunks))  # Gives the carry its type under shard_map.
-    return lax.scan(step, total, tuple(y[1:] for y in chunks))[0]
+    return lax.scan(step, total, tuple(y[1:] for y in chunks))[0] if size > chunk else total

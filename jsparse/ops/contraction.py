@@ -19,7 +19,6 @@ from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Term
 from jsparse.storage import SparseArray, per_member, spread, unview
 from jsparse.storage.convert import same_blocks
 from jsparse.storage.entries import unwalk, walk_values
-from jsparse.storage.marks import expects_marks
 from jsparse.storage.segments import access_to
 
 Labels = tuple[int, ...]
@@ -81,11 +80,7 @@ def _batched(
             m.reusing_pattern(values), inner, list(zip(arrays, rests)), rest, onto, weighted
         )
 
-    # Spoiling is one more pass over the result, which a marked array's NaN values mostly do alone.
-    carries_nan = (
-        weighted and a.capacity and not a.layout.is_view and jnp.issubdtype(dtype, jnp.inexact)
-    )
-    result = per_member(member, a, *arrays, values=True, inherit=expects_marks() or not carries_nan)
+    result = per_member(member, a, *arrays, values=True, cheaply=True)
     if not onto:
         summed = [axis for axis, label in enumerate(batch) if label not in out]
         result = result.sum(summed, dtype=result.dtype) if summed else result

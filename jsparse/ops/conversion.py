@@ -13,13 +13,17 @@ from jsparse.primitives.settings import error_setting
 from jsparse.storage import SparseArray, convert, walk, without_duplicates
 from jsparse.storage.batch import join, map_to_arrays, members
 from jsparse.storage.convert import repack, target_encoding
+from jsparse.storage.marks import inheriting
 from jsparse.storage.seal import as_capacity
 from jsparse.storage.validate import check_member, check_shapes
 
 
 def todense(a: SparseArray) -> jax.Array:
     """See `SparseArray.todense`."""
-    return map_to_arrays(_member_todense, a)
+    inexact = jax.numpy.issubdtype(a.dtype, np.inexact)  # These inherit a mark in any case.
+    return map_to_arrays(
+        _member_todense if inexact else inheriting(_member_todense, values=True), a
+    )
 
 
 def _member_todense(a: SparseArray) -> Array:
@@ -103,8 +107,9 @@ def compact(
         if a.frozen
         else members(a.pattern, a.batch_shape)
     )
+    repacked = inheriting(lambda member: repack(member, encoding, name="compact"))
     exact = [
-        repack(SparseArray(a.layout, pattern, values), encoding, name="compact")
+        repacked(SparseArray(a.layout, pattern, values))
         for pattern, values in zip(patterns, members(a.buffer, a.batch_shape))
     ]
     if not exact or (a.frozen and exact[0].capacity == a.capacity):

@@ -91,8 +91,8 @@ def _of_dense_image(x: Array, kernel: SparseArray, steps: Shape) -> Array:
     """Adds up one shifted copy of the image for each entry of the filter."""
     shape, taps = _output_shape(x.shape, kernel.shape, steps), walk_all(kernel).explode()
     wide = accumulator(x.dtype)
-    if not math.prod(shape):
-        return jnp.zeros(shape, x.dtype)
+    if not (math.prod(shape) and len(taps.values)):
+        return inherited("conv", kernel).poison(jnp.zeros(shape, x.dtype))
     spans = [(n - 1) * step + 1 for n, step in zip(shape, steps)]
 
     @jax.checkpoint  # The backward pass reads the image again, and keeps no window per tap.

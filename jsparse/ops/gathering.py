@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jsparse.encoding import Level
-from jsparse.ops.rebuilding import entry_extents
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -193,8 +192,8 @@ def gather_rows(a: SparseArray, rows: Array, room: Room, *, once: bool) -> Entri
             live, packed = live & (by_level[-1] < level.size), False
 
     entries = walk(_as_list(a, by_level, take(to_host(a.buffer), position)))
-    block = math.prod(entry_extents(layout))
-    row, live = (namespace(x).repeat(x, block) if block > 1 else x for x in (row, live))
+    block = len(entries.values) // len(row) if len(row) else 1
+    row, live = (x if block == 1 else namespace(x).repeat(x, block) for x in (row, live))
     entries = dataclasses.replace(
         entries, mask=both(entries.mask, live), packed=packed and entries.packed
     )

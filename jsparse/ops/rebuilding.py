@@ -16,8 +16,8 @@ from jsparse.primitives.arrays import (
     cast,
     fit,
     index_dtype,
-    is_traced,
     namespace,
+    on_host,
     to_device,
     to_host,
     where,
@@ -163,8 +163,10 @@ def off_grid(a: SparseArray, like: Layout, shape: Shape) -> SparseArray:
 
 def entry_extents(layout: Layout) -> list[int]:
     """How many elements one entry's block spans along each dimension."""
-    inner = {level.dim: level.mod for level in layout.levels[layout.split :] if level.mod}
-    return [inner.get(dim, 1) for dim in range(len(layout.shape))]
+    extents = [1] * len(layout.shape)
+    for level, size in zip(layout.levels[layout.split :], layout.entry_shape):
+        extents[level.dim] *= 1 if level.is_whole else max(size, 1)
+    return extents
 
 
 def possible_entries(like: Layout, shape: Shape) -> int:
@@ -180,7 +182,7 @@ def shifted(coordinate: Array, offset: Array, size: int) -> Array:
 
 def at_most(entries: Entries, count: int) -> Entries:
     """Entries of which there are known to be no more than `count`, in no more slots than that."""
-    if count >= len(entries.values) or not is_traced(entries.mask):
+    if count >= len(entries.values) or on_host(entries.mask):
         return entries
     dims = [dim for dim, c in enumerate(entries.coords) if c is not None]
     ids = cast(entries.mask, np.int32) - 1

@@ -1,6 +1,7 @@
 """Batches from members of unequal counts and sizes."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from jsparse.encoding import FormatLike
+from jsparse.ops.construct import zeros
 from jsparse.ops.inputs import as_shape, as_values, result_dtype
 from jsparse.primitives.arrays import Array, cast, namespace, to_device, to_host
 from jsparse.storage import Layout, SparseArray, layout_of, pack, walk
@@ -81,6 +83,14 @@ def stack(
     ):
         result = first.reusing_pattern(
             stack_leaves([cast(to_host(a.buffer), dtype) for a in arrays], (len(arrays),))
+        )
+    elif not math.prod(batch):
+        most = max(a.capacity for a in arrays) if capacity is None or not direct else capacity
+        result = zeros(
+            (len(arrays), *size),
+            dtype,
+            format=layout.encoding.batched(len(batch) + 1),
+            capacity=None if layout.has_fixed_capacity else most,
         )
     else:
         fitted = [

@@ -135,7 +135,7 @@ def repack(
 ) -> SparseArray:
     """One member walked and packed anew. Blocks that both encodings have move whole."""
     source, target = a.layout, layout_of(encoding, a.layout.shape)
-    faults = inherited(name, a)
+    faults = Faults(name)
     if not same_blocks(source, target):
         return pack(walk(a), encoding, capacity, faults=faults, widen=widen)
     on_grid = a.reusing_pattern(a.buffer, source.grid)

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jsparse.primitives.arrays import Array, arange, is_traced, to_host, where
 from jsparse.primitives.guard import Faults
@@ -42,10 +43,14 @@ def inherited(name: str, *operands: Any) -> Faults:
     return faults
 
 
-def inheriting(function: Callable[..., Any], *, values: bool = False) -> Callable[..., Any]:
+def inheriting(
+    function: Callable[..., Any], *, values: bool = False, cheaply: bool = False
+) -> Callable[..., Any]:
     """A function of members whose results are spoiled if an operand is marked.
 
     Dense integers and booleans are taken for counts, slots and masks, unless they are `values`.
+    Spoiling is one more pass over a result. With `cheaply`, and unless a check traced now could
+    fail without raising, a sound dense result is not touched, and derivatives are left as they are.
     """
 
     def wrapped(*operands: Any) -> Any:
@@ -57,6 +62,8 @@ def inheriting(function: Callable[..., Any], *, values: bool = False) -> Callabl
         def spoiled(x: Any) -> Any:
             if not _is_sparse(x):
                 inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
+                if inexact and cheaply and not _expects_marks():
+                    return _nan_if(faults.flag, x)
                 return faults.poison(x) if values or inexact else x
             # A traced mark would end the sharing of buffers, or make a concrete pattern traced.
             kept = not is_traced(*x.pattern.buffers()) or any(map(x.shares_pattern, given))
@@ -69,8 +76,16 @@ def inheriting(function: Callable[..., Any], *, values: bool = False) -> Callabl
     return wrapped
 
 
-def expects_marks() -> bool:
-    """Whether a check traced now could fail without raising."""
+@jax.custom_jvp
+def _nan_if(flag: Array, x: Array) -> Array:
+    """A loop of one step or none, which XLA runs in place, also under `vmap`."""
+    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], s[1] * np.nan), (flag, x))[1]
+
+
+_nan_if.defjvp(lambda primals, tangents: (_nan_if(*primals), tangents[1]))
+
+
+def _expects_marks() -> bool:
     return error_setting.value != "raise" or jax.device_count() > 1
 
 

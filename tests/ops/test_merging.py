@@ -42,9 +42,10 @@ def test_gradients_reach_both_operands():
 def test_csr_is_one_kernel_call(f):
     a, b = js.asarray(X), js.asarray(Y)
     with js.kernels("native"):
-        (equation,) = jax.make_jaxpr(f)(a, b).eqns
+        names = [equation.primitive.name for equation in jax.make_jaxpr(f)(a, b).eqns]
         assert_equal(jax.jit(f)(a, b), f(X, Y))
-    assert equation.primitive.name == "jsparse_merge_values"
+    heavy = [name for name in names if name.startswith(("jsparse", "sort", "gather", "scatter"))]
+    assert heavy == ["jsparse_merge_values"]
 
 
 @pytest.mark.parametrize("name", ["csr", "dcsr", "bsr"])

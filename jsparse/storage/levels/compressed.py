@@ -34,12 +34,13 @@ class Compressed(StoredLevel):
     def segments(self) -> Array:
         """The positions as signed integers, with empty segments for the parents not in use."""
         positions = cast(self.positions, index_dtype(len(self.coordinates)))
-        if positions is not self.positions:  # The first may hold the mark of a fault.
-            positions = where(arange(len(positions), positions) > 0, positions)
         extent = self.above.extent
-        if isinstance(extent, int):
+        if not isinstance(extent, int):
+            used = arange(len(positions), extent) <= extent
+            return where(used, positions, take(positions, extent))
+        if positions is self.positions:
             return positions
-        return where(arange(len(positions), extent) <= extent, positions, take(positions, extent))
+        return where(arange(len(positions), positions) > 0, positions)  # The first may be a mark.
 
     @functools.cached_property
     def _parents(self) -> Array:
