@@ -9,8 +9,18 @@ import numpy as np
 from jsparse.cpu.bridge import launch
 from jsparse.cpu.compiler import Kernel
 from jsparse.cpu.failure import fail
-from jsparse.cpu.machine import Site, segment_tile, tiling, whole_vectors
+from jsparse.cpu.machine import Site, caching, segment_tile, tiling, whole_vectors
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
-__all__ = ["FLOATS", "Kernel", "Site", "fail", "launch", "segment_tile", "tiling", "whole_vectors"]
+__all__ = [
+    "FLOATS",
+    "Kernel",
+    "Site",
+    "caching",
+    "fail",
+    "launch",
+    "segment_tile",
+    "tiling",
+    "whole_vectors",
+]

@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jsparse.cpu.intrinsics import I32, I64, WORD, address_in
+from jsparse.cpu.machine import VISIT
 from jsparse.cpu.tiles import FLAGS, Tile, larger, splat
 
 
@@ -77,15 +78,20 @@ def first_of(_: Any, tile: Any, count: Any, other: Any) -> Any:
     return tile(tile, WORD, tile), emit
 
 
+def _reaching(context: Any, b: Any, lanes: int, keys: Any, start: Any, limit: Any) -> Any:
+    """A bit for each of `lanes` keys from `start` on: whether it lies outside `0 .. limit - 1`."""
+    place = address_in(context, b, keys, start, lanes)
+    index = b.load(b.bitcast(place, ir.VectorType(I32, lanes).as_pointer()), align=4)
+    outside = b.icmp_unsigned(">=", index, splat(b, b.trunc(limit, I32), lanes))
+    return b.bitcast(outside, ir.IntType(lanes))
+
+
 @intrinsic
 def all_within(_: Any, like: Any, keys: Any, start: Any, count: Any) -> Any:
     """Whether one vector's worth of keys from `start` on all lie in `0 .. count - 1`."""
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        place = address_in(context, b, args[1], args[2], like.lanes)
-        index = b.load(b.bitcast(place, ir.VectorType(I32, like.lanes).as_pointer()), align=4)
-        outside = b.icmp_unsigned(">=", index, splat(b, b.trunc(args[3], I32), like.lanes))
-        return cgutils.is_null(b, b.bitcast(outside, ir.IntType(like.lanes)))
+        return cgutils.is_null(b, _reaching(context, b, like.lanes, *args[1:]))
 
     return types.boolean(like, keys, WORD, WORD), emit
 
@@ -204,3 +210,14 @@ def where_within(_: Any, tile: Any, keys: Any, start: Any, count: Any, bound: An
         )
 
     return tile(tile, keys, WORD, WORD, WORD), emit
+
+
+@intrinsic
+def count_below(_: Any, keys: Any, start: Any, limit: Any) -> Any:
+    """How many of the `VISIT` keys from `start` on come before the first that reaches `limit`."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        reached = _reaching(context, b, VISIT, *args)
+        return b.zext(b.cttz(reached, cgutils.false_bit), I64)
+
+    return WORD(keys, WORD, WORD), emit

@@ -10,6 +10,9 @@ import numpy as np
 GRAIN = 16384
 PARTS_PER_THREAD = 8
 
+NEAR, FAR = 1 << 20, 4 << 20  # Bytes that a core's own cache holds, and that are worth prefetching.
+VISIT = 64  # Keys that a sweep looks at together, and about as many as it takes from a segment.
+
 
 @functools.cache
 def cores() -> int:
@@ -71,6 +74,19 @@ def segment_tile(mean_length: float, dtype: Any) -> dict[str, Any]:
     """A kernel's options for a tile that most segments of scalars fit, so that few loop."""
     width = 8 if mean_length <= 4 else 16 if mean_length <= 12 else 32 if mean_length <= 32 else 64
     return tiling(min(width, 4 * _vector_registers(dtype)[0]), dtype)[0]
+
+
+def caching(rows: int, row_bytes: int, density: float) -> tuple[str, int]:
+    """How a kernel keeps a table's rows at hand, and how many of them a sweep's band has.
+
+    `density` is the share of the rows that a segment uses. Sweeps pay if a band that gives each
+    segment a few dozen entries fits the cache, and the table does not.
+    """
+    if row_bytes >= 256 and rows * row_bytes > NEAR and density:
+        band = int(0.7 * VISIT / density)
+        if 0 < band * row_bytes <= NEAR / 4:
+            return "sweep", band
+    return "prefetch" if row_bytes >= 64 and rows * row_bytes > FAR else "none", rows
 
 
 class Site(NamedTuple):

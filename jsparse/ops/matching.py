@@ -103,7 +103,7 @@ def _all_pairs(mine: Entries, theirs: Entries, shape: Shape) -> tuple[Entries, A
     count = len(theirs.values)
     pair = arange(len(mine.values) * count, *mine.coords, *theirs.coords)
     left, right = pair // max(count, 1), pair % max(count, 1)
-    mask = both(None if mine.mask is None else take(mine.mask, left), take(theirs.mask, right))
+    mask = both(take(mine.mask, left), take(theirs.mask, right))
     coords = []
     for dim, size in enumerate(shape):
         found = [

@@ -106,8 +106,8 @@ def both(a: Array, b: Array) -> Array:
 
 
 def take(x: Array, index: Array) -> Array:
-    """`x[index]` along the first axis, with indices clipped. An index of None takes all."""
-    if index is None:
+    """`x[index]` along the first axis, with indices clipped. None is all: an index or a mask."""
+    if index is None or x is None:
         return x
     xp = namespace(x, index)
     if not x.shape[0]:

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,9 @@ from jsparse import cpu
 from jsparse.primitives.arrays import Array
 from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, row_of_entries
 from jsparse.primitives.plan import Plan
+from jsparse.primitives.positions import segment_count
 
-CACHE_BYTES = 4 << 20  # Above this, a table's rows are worth prefetching.
+SHARERS = 64  # Segments that should share a band while it is in the cache.
 
 Operands = list[tuple[Array, int]]  # Each `[n, heads, width]`, with its access.
 
@@ -39,40 +40,34 @@ class Rows(NamedTuple):
     def sample(self, weights: Array, rows: Operands) -> Array:
         """New weights: each entry's product, summed over the width."""
         row, rows = _by_access(rows, SEGMENT)
+        results = [(self.heads, self.spec.slots)]
         return self._launch(
-            self._kernel("sample", weights, rows, rowed=row is not None, far=self._far(rows)),
-            [*self._term(weights, rows), row],
-            [(self.heads, self.spec.slots)],
-            parts=self.site.parts(self._steps),
+            "sample",
+            weights,
+            rows,
+            [row],
+            results,
+            self._keyed_rows(rows),
             phases=1 + self.spec.loose,
         )
 
     def add_up(self, weights: Array, rows: Operands, access: int, n: int) -> Array:
         """`[n, heads, width]`: the entries' products, summed by segment or by a key."""
         shape, plan = (n, self.heads, self.width), self.spec.plan
-        if plan and all(how != access and how != ENTRY for _, how in rows):
-            if access != SEGMENT and self._transposing_pays(n):
+        if any(how in (access, ENTRY) for _, how in rows):
+            plan = None
+        if access != SEGMENT:
+            if plan and self._transposing_pays(n):
                 return self._transposed(plan, weights, rows, n)
-            if (
-                access == SEGMENT
-                and self.heads == self.width == len(rows) == 1
-                and weights is not None
-            ):
-                *pattern, key = plan.by_length
-                kernel = cpu.Kernel(
-                    "vector.planned", dtype=self.dtype.name, key_dtype=key.dtype.name
-                )
-                return self._launch(
-                    kernel,
-                    [*pattern, key, weights, rows[0][0]],
-                    [shape],
-                    parts=self.site.parts(self._steps),
-                )
-        return (
-            self._gather(weights, rows, shape)
-            if access == SEGMENT
-            else self._scatter(weights, rows, access, shape)
-        )
+            return self._scatter(weights, rows, access, shape)
+        if (
+            self.heads == self.width == 1
+            and len(rows) <= 1
+            and weights is not None
+            and (not self.spec.loose or (plan and rows))
+        ):
+            return self._dot(plan, weights, rows, shape)
+        return self._launch("gather", weights, rows, [], [shape], self._keyed_rows(rows))
 
     def _transposing_pays(self, n: int) -> bool:
         """It costs a gather of the weights, and reads at random what a scatter reads in order."""
@@ -87,34 +82,37 @@ class Rows(NamedTuple):
         other = self._replace(spec=spec, positions=plan.positions, keys=[plan.key])
         return other.add_up(weights, [(x, 0) for x, _ in rows], SEGMENT, n)
 
-    def _gather(self, weights: Array, rows: Operands, shape: tuple[int, ...]) -> Array:
-        if (
-            self.heads == self.width == 1
-            and len(rows) <= 1
-            and weights is not None
-            and not self.spec.loose
-        ):
-            tile = cpu.segment_tile(self.spec.slots / shape[0], self.dtype)
-            kernel = cpu.Kernel("vector.dot", **tile, keyed=len(rows))
-        else:
-            kernel = self._kernel("gather", weights, rows, far=self._far(rows))
+    def _dot(
+        self, plan: Plan | None, weights: Array, rows: Operands, shape: tuple[int, ...]
+    ) -> Array:
         parts = self.site.parts(self._steps)
-        results = [shape, (parts, *shape[1:]), (parts,)]
-        return self._launch(
-            kernel, self._term(weights, rows), results, parts=parts, phases=1 + (parts > 1)
+        if plan and rows:
+            *pattern, key = plan.by_length
+            kernel = cpu.Kernel("vector.planned", dtype=self.dtype.name, key_dtype=key.dtype.name)
+            return cpu.launch(
+                kernel, [*pattern, key, weights, rows[0][0]], self._types([shape]), parts=parts
+            )[0]
+        tile = cpu.segment_tile(self.spec.slots / shape[0], self.dtype)
+        kernel, results = (
+            cpu.Kernel("vector.dot", **tile, keyed=len(rows)),
+            self._types([shape, (parts, 1), (parts,)]),
         )
+        return cpu.launch(
+            kernel, self._term(weights, rows), results, parts=parts, phases=1 + (parts > 1)
+        )[0]
 
     def _scatter(self, weights: Array, rows: Operands, key: int, shape: tuple[int, ...]) -> Array:
         row, rows = _by_access(rows, SEGMENT)
-        far = self._far([(jax.ShapeDtypeStruct(shape, self.dtype), key)])
-        threads = self.site.threads(self._steps)
         # A private copy of the result must be cleared and added: worth it if it is written often.
-        copies = min(threads, 1 + self.spec.slots // (4 * shape[0]))
+        copies = min(self.site.threads(self._steps), 1 + self.spec.slots // (4 * shape[0]))
+        results = [shape, (copies - 1, *shape)]
         return self._launch(
-            self._kernel("scatter", weights, rows, rowed=row is not None, far=far),
-            [*self._term(weights, rows), row, self.keys[key]],
-            [shape, (copies - 1, *shape)],
-            parts=threads // copies * copies,
+            "scatter",
+            weights,
+            rows,
+            [row, self.keys[key]],
+            results,
+            shape[0],
             phases=1 + (copies > 1),
             copies=copies,
         )
@@ -123,42 +121,71 @@ class Rows(NamedTuple):
     def _steps(self) -> int:
         return (self.spec.slots + len(self.positions)) * self.heads * (1 + self.width // 16)
 
-    def _far(self, rows: Operands) -> bool:
-        sizes = [x.size * self.dtype.itemsize for x, access in rows if access != ENTRY]
-        return self.width >= 16 and max(sizes, default=0) > CACHE_BYTES
-
-    def _kernel(self, name: str, weights: Array, rows: Operands, **options: Any) -> cpu.Kernel:
-        term = {"step": 1 + self.spec.loose, "weighted": weights is not None, "keyed": len(rows)}
-        return cpu.Kernel(
-            f"contract.{name}", **cpu.tiling(self.width, self.dtype)[0], **term, **options
-        )
+    def _keyed_rows(self, rows: Operands) -> int:
+        return max((len(x) for x, access in rows if access >= 0), default=0)
 
     def _term(self, weights: Array, rows: Operands) -> list[Array]:
         keys = [row_of_entries(access, self.spec, self.positions, self.keys) for _, access in rows]
         return [self.positions, *keys, weights, *(x for x, _ in rows)]
 
+    def _types(self, shapes: list[tuple]) -> list[jax.ShapeDtypeStruct]:
+        """A kernel's results with one axis are its integer scratch."""
+        return [jax.ShapeDtypeStruct(s, self.dtype if len(s) > 1 else np.int32) for s in shapes]
+
     def _launch(
         self,
-        kernel: cpu.Kernel,
-        operands: list[Array],
+        name: str,
+        weights: Array,
+        rows: Operands,
+        more: list[Array],
         results: list[tuple],
+        keyed_rows: int,
         *,
+        phases: int = 1,
         copies: int = 0,
-        **tasks: int,
     ) -> Array:
-        operands = [self.positions if x is None else x for x in operands]  # Never read.
-        types = [
-            jax.ShapeDtypeStruct(shape, self.dtype if len(shape) > 1 else np.int32)
-            for shape in results
-        ]
+        """Runs a kernel of `contract`, which finds one of `keyed_rows` rows for each entry."""
+        spec, (tile, tiles) = self.spec, cpu.tiling(self.width, self.dtype)
+        segments, threads = (
+            segment_count(self.positions, spec.loose),
+            self.site.threads(self._steps),
+        )
+        parts = threads // copies * copies if copies else self.site.parts(self._steps)
+        # Sweeps need one key, and segments enough to share each band.
+        can_sweep = len(rows) + bool(copies) == 1 and copies in (0, parts) and self.heads == 1
+        density = (
+            spec.slots / (segments * keyed_rows)
+            if can_sweep and keyed_rows and segments >= 4 * threads
+            else 0
+        )
+        cache, band = cpu.caching(
+            keyed_rows, self.width * self.dtype.itemsize, density if density <= 1 else 0
+        )
+        if cache == "sweep" and not copies:
+            parts = min(parts, max(segments // (SHARERS * threads), 1) * threads)
+        if name == "gather":
+            results, phases = [*results, *[(parts, *results[0][1:])] * 2, (parts,)], 1 + (parts > 1)
+        options = {
+            "step": 1 + spec.loose,
+            "weighted": weights is not None,
+            "keyed": len(rows),
+            "cache": cache,
+        }
+        options |= {"rowed": more[0] is not None} if more else {}
+        # An operand that is absent is never read, so any array can stand in for it.
+        operands = [self.positions if x is None else x for x in self._term(weights, rows) + more]
+        types = self._types([*results, ((segments + parts) * (cache == "sweep"),)])
         sizes = (
-            self.spec.slots,
+            spec.slots,
             self.heads,
             self.width,
-            cpu.tiling(self.width, self.dtype)[1],
+            tiles,
+            max(-(-keyed_rows // max(band, 1)), 1),
+            band,
             copies,
         )
-        return cpu.launch(kernel, operands, types, sizes=sizes, **tasks)[0]
+        kernel = cpu.Kernel(f"contract.{name}", **tile, **options)
+        return cpu.launch(kernel, operands, types, parts=parts, phases=phases, sizes=sizes)[0]
 
 
 def _by_access(operands: Operands, access: int) -> tuple[Array, Operands]:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jsparse as js
+from jsparse import cpu
 from jsparse.cpu import bridge, machine
 
 N = 48
@@ -39,9 +40,13 @@ def spmm(a, b, x):
     return a @ x
 
 
+FROZEN = js.freeze(js.asarray(np.tri(N, k=-8)))
+# A format, a function of two such arrays, and perhaps how kernels are to use the cache.
 WORKLOADS = [
     ("csr", with_gradients(spmm, 1)),
-    ("csr", with_gradients(spmm, 300)),
+    ("csr", with_gradients(spmm, 300), "sweep", 11),
+    ("csr", with_gradients(spmm, 16), "prefetch", N),
+    ("csr", lambda a, b: FROZEN.with_values(a.values[: FROZEN.capacity]) @ b.values[:N]),
     ("dcsr", with_gradients(spmm, 5)),
     (LOOSE, with_gradients(lambda a, b, x: js.softmax(a) @ x, 21)),
     (UNORDERED, with_gradients(spmm, 5)),
@@ -76,7 +81,8 @@ def main(mode):
     rng, raised = np.random.default_rng(0), []
     sys.unraisablehook = raised.append  # Where numba reports an index out of bounds.
     machine.GRAIN, machine.cores = 64, lambda: 3  # Many parts, even at this size.
-    for format, workload in WORKLOADS:
+    for format, workload, *caching in WORKLOADS:
+        cpu.caching = lambda rows, _, density, c=caching: c if c and density else ("none", rows)
         pair, compiled = operands(format, rng), jax.jit(workload)
         with js.on_error("nan"), js.kernels("native"):
             result = jax.block_until_ready(compiled(*pair))

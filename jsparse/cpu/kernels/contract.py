@@ -5,8 +5,10 @@ each head, and differ in where it goes. An entry with a key out of range is left
 `[heads, slots]`, and the rest `[rows, heads, width]`.
 
 Entries are taken a group at a time, the last group of a segment being filled up with dead ones:
-sums then overlap in the pipeline, and short segments cost no mispredicted branch. With `far`, the
-rows exceed the cache and are prefetched.
+sums then overlap in the pipeline, and short segments cost no mispredicted branch.
+
+`cache` says how the rows found by key are kept at hand. With "prefetch" they are asked for ahead.
+With "sweep" the segments are passed over several times, each time for one band of keys.
 """
 
 from typing import Any
@@ -24,46 +26,81 @@ from jsparse.cpu.intrinsics import (
 )
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, helper, span
-from jsparse.cpu.lanes import fold, load_first, push, store_first, totals, where_within
+from jsparse.cpu.lanes import count_below, fold, load_first, push, store_first, totals, where_within
+from jsparse.cpu.machine import VISIT
 from jsparse.cpu.tiles import filler, load, prefetch, store
 
-SLOTS, HEADS, WIDTH, TILES, COPIES = range(5)  # The run-time sizes.
+SLOTS, HEADS, WIDTH, TILES, SWEEPS, BAND, COPIES = range(7)  # The run-time sizes.
 AHEAD = 8  # Entries between asking for a row and using it.
 
 
 @helper
-def _piece(task: Any, piece: int) -> tuple[int, int, int]:
-    """A row is cut into heads, and those into tiles: a piece's head, offset and columns."""
-    width, tiles = size(task, WIDTH), size(task, TILES)
-    low, high = share(width, piece % tiles, tiles)
-    return piece // tiles, piece // tiles * width + low, high - low
+def _extent(task: Any) -> tuple[int, int, int]:
+    """The slots, the elements of a row, and how many passes there are over the segments."""
+    heads = size(task, HEADS)
+    return (
+        size(task, SLOTS),
+        heads * size(task, WIDTH),
+        heads * size(task, TILES) * size(task, SWEEPS),
+    )
+
+
+@helper
+def _pass(task: Any, number: int) -> tuple[int, int, int, int, int]:
+    """A pass's head, its tile with that one's offset in a row and columns, and its sweep."""
+    width, tiles, piece = size(task, WIDTH), size(task, TILES), number // size(task, SWEEPS)
+    head, tile = piece // tiles, piece % tiles
+    low, high = share(width, tile, tiles)
+    return head, tile, head * width + low, high - low, number % size(task, SWEEPS)
+
+
+@helper
+def _visit(task: Any, keys: Any, cursor: Any, sweep: int, begin: int, end: int) -> tuple[int, int]:
+    """The slots of a segment that a sweep takes. The last takes all that is left, sorted or not."""
+    begin = cursor[0] if sweep else begin
+    stop = begin
+    while sweep + 1 < size(task, SWEEPS) and stop < end and stop + VISIT <= len(keys):
+        count = count_below(keys, stop, (sweep + 1) * size(task, BAND))
+        stop += count & -4  # Whole groups.
+        if count < VISIT:
+            end = clamp(stop, begin, end)
+    cursor[0] = end
+    return begin, end
+
+
+@helper
+def _fetch_band(task: Any, like: Any, table: Any, sweep: int) -> None:
+    """Asks for a sweep's rows in order, which memory serves faster than their random first uses."""
+    for row in range(sweep * size(task, BAND), (sweep + 1) * size(task, BAND)):
+        prefetch(like, table, row * size(task, WIDTH))
 
 
 def gather(
-    dtype: str, lanes: int, count: int, step: int, weighted: bool, keyed: int, far: bool
+    dtype: str, lanes: int, count: int, step: int, weighted: bool, keyed: int, cache: str
 ) -> Body:
     """`out[segment] = sum of terms`: SpMM.
 
     A part that ends inside a segment leaves that sum in `carries`, which phase 1 adds.
     """
-    buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX)
-    full = filler(dtype, lanes, count)
+    buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, *[dtype] * 3, INDEX, INDEX)
+    full, far, sweeps = filler(dtype, lanes, count), cache == "prefetch", cache == "sweep"
     group = 4 if count <= 2 else 2 if count <= 4 else 1
 
     def kernel(task: Any) -> None:
-        positions, keys, weights, tables, out, carries, carried = buffers(task)
+        positions, keys, weights, tables, out, carries, spare, carried, cursors = buffers(task)
         phase, part, parts = place(task)
         if phase:
             add_carries(out, carries, carried, part)
             return
-        slots, stride = size(task, SLOTS), size(task, HEADS) * size(task, WIDTH)
+        slots, stride, passes = _extent(task)
         first, last, low, high = span(positions, step, slots, part, parts)
         carried[part] = last if step == 1 else len(positions)
-        bounds = row_counts(tables, stride)
-        for piece in range(size(task, HEADS) * size(task, TILES)):
-            head, offset, columns = _piece(task, piece)
-            zeros = starting(carries, part * stride + offset)  # For dead entries, until the carry.
-            store(zeros, 0, columns, full(0))
+        bounds, zeros = row_counts(tables, stride), starting(spare, part * stride)
+        clear(zeros, 0, stride)  # What a dead entry reads.
+        for number in range(passes):
+            head, _, offset, columns, sweep = _pass(task, number)
+            if sweeps:
+                _fetch_band(task, full(0), starting(tables[0], offset), sweep)
 
             def is_live(e: int) -> bool:
                 live = True
@@ -73,11 +110,8 @@ def gather(
                 return live
 
             def term(e: int, live: bool) -> Any:
-                product = full(
-                    choose(live, starting(weights, head * slots + e), zeros)[0]
-                    if weighted
-                    else live
-                )
+                weight = choose(live, starting(weights, head * slots + e), zeros)
+                product = full(weight[0] if weighted else live)
                 if keyed:
                     for k in range(keyed):
                         table = starting(tables[k], offset)
@@ -85,19 +119,23 @@ def gather(
                             prefetch(
                                 product, table, keys[k][clamp(e + AHEAD, 0, slots - 1)] * stride
                             )
-                        product *= load(
-                            product,
-                            choose(live, starting(table, keys[k][e] * stride), zeros),
-                            0,
-                            columns,
-                        )
+                        row = choose(live, starting(table, keys[k][e] * stride), zeros)
+                        product *= load(product, row, 0, columns)
                 return product
 
             for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
                 e = clamp(positions[step * segment], low, high)
                 end, sums = clamp(positions[step * segment + 1], e, high), full(0)
+                into = choose(
+                    segment < last,
+                    starting(out, segment * stride),
+                    starting(carries, part * stride),
+                )
+                if sweeps:
+                    e, end = _visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
+                    sums = load(sums, choose(sweep > 0, into, zeros), offset, columns)
                 while e < end:
-                    partial, whole = full(-0.0), end - e >= group + (group > 1)
+                    partial, whole = full(-0.0), end - e >= group + (group > 1 and not sweeps)
                     for j in range(group):
                         whole = whole and is_live(e + j)
                     if whole:
@@ -109,12 +147,7 @@ def gather(
                             partial += term(slot, (e + j < end) & is_live(slot))
                     sums += partial
                     e += group
-                store(
-                    choose(segment < last, starting(out, segment * stride + offset), zeros),
-                    0,
-                    columns,
-                    sums,
-                )
+                store(into, offset, columns, sums)
 
     return kernel
 
@@ -126,54 +159,54 @@ def scatter(
     step: int,
     weighted: bool,
     keyed: int,
+    cache: str,
     rowed: bool,
-    far: bool,
 ) -> Body:
     """`out[targets[e]] += term`: the transposed SpMM.
 
     No two parts write one place: the entries are divided among private copies of the result, which
-    phase 1 adds, and each copy's rows among bands.
+    phase 1 adds, and each copy's rows among stripes. Sweeps need there to be one stripe.
     """
-    buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, INDEX, dtype, dtype)
-    full = filler(dtype, lanes, count)
+    buffers = unpacker(
+        INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, INDEX, dtype, dtype, INDEX
+    )
+    full, far, sweeps = filler(dtype, lanes, count), cache == "prefetch", cache == "sweep"
 
     def kernel(task: Any) -> None:
-        positions, keys, weights, tables, rows, targets, out, spare = buffers(task)
+        positions, keys, weights, tables, rows, targets, out, spare, cursors = buffers(task)
         phase, part, parts = place(task)
-        slots, stride, copies = (
-            size(task, SLOTS),
-            size(task, HEADS) * size(task, WIDTH),
-            size(task, COPIES),
-        )
+        slots, stride, passes = _extent(task)
+        copies = size(task, COPIES)
         if phase:
             low, high = share(len(out), part, parts)
             for copy in range(copies - 1):
                 for k in range(low, high):
                     out[k] += spare[copy * len(out) + k]
             return
-        copy = part % copies
+        copy, bounds = part % copies, row_counts(tables, stride)
         top, bottom = share(len(out) // stride, part // copies, parts // copies)
-        into = starting(
-            choose(copy == 0, out, starting(spare, (copy - 1) * len(out))), top * stride
-        )
+        into = choose(copy == 0, out, starting(spare, (copy - 1) * len(out)))
+        into = starting(into, top * stride)
         clear(into, 0, (bottom - top) * stride)
         first, last, low, high = span(positions, step, slots, copy, copies)
-        bounds = row_counts(tables, stride)
-        for piece in range(size(task, HEADS) * size(task, TILES)):
-            head, offset, columns = _piece(task, piece)
+        for number in range(passes):
+            head, _, offset, columns, sweep = _pass(task, number)
+            if sweeps:
+                _fetch_band(task, full(0), starting(into, offset), sweep)
             for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
                 begin = clamp(positions[step * segment], low, high)
                 end, row = clamp(positions[step * segment + 1], begin, high), full(1)
+                if sweeps:
+                    begin, end = _visit(
+                        task, targets, starting(cursors, segment + part), sweep, begin, end
+                    )
                 if rowed and begin < end:
                     row = load(row, rows, segment * stride + offset, columns)
                 for e in range(begin, end):
                     if far:
                         ahead = targets[clamp(e + AHEAD, 0, slots - 1)] - top
-                        prefetch(
-                            full(0),
-                            into,
-                            choose(within(ahead, bottom - top), ahead, 0) * stride + offset,
-                        )
+                        ahead = choose(within(ahead, bottom - top), ahead, 0)
+                        prefetch(row, into, ahead * stride + offset)
                     live = within(targets[e] - top, bottom - top)
                     if keyed:
                         for k in range(keyed):
@@ -197,35 +230,30 @@ def sample(
     step: int,
     weighted: bool,
     keyed: int,
+    cache: str,
     rowed: bool,
-    far: bool,
 ) -> Body:
     """`out[head, e] = the term summed over the width`: SDDMM. Slots in no segment get 0."""
-    buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype)
-    group = 4
+    buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX)
+    group, far, sweeps = 4, cache == "prefetch", cache == "sweep"
     full, full_group = filler(dtype, lanes, count), filler(dtype, lanes, 1, group)
 
     def kernel(task: Any) -> None:
-        positions, keys, weights, tables, rows, out = buffers(task)
+        positions, keys, weights, tables, rows, out, cursors = buffers(task)
         phase, part, parts = place(task)
-        slots, tiles, stride = (
-            size(task, SLOTS),
-            size(task, TILES),
-            size(task, HEADS) * size(task, WIDTH),
-        )
         if step == 2 and phase == 0:
             clear(out, *share(len(out), part, parts))
             return
+        slots, stride, passes = _extent(task)
         first, last, low, high = span(positions, step, slots, part, parts)
         bounds = row_counts(tables, stride)
-        for piece in range(size(task, HEADS) * tiles):
-            head, offset, columns = _piece(task, piece)
-            dots, adds, ends = (
-                starting(out, head * slots),
-                piece % tiles > 0,
-                piece % tiles == tiles - 1,
-            )
-            clear_outside(dots, low, high, slots, part, parts)
+        for number in range(passes):
+            head, tile, offset, columns, sweep = _pass(task, number)
+            dots, is_last_tile = starting(out, head * slots), tile + 1 == size(task, TILES)
+            if sweeps:
+                _fetch_band(task, full(0), starting(tables[0], offset), sweep)
+            if tile + sweep == 0:
+                clear_outside(dots, low, high, slots, part, parts)
 
             def finish(row: Any, e: int, n: int) -> None:
                 folded = full_group(0)
@@ -233,19 +261,20 @@ def sample(
                     term, slot = row, choose(j < n, e + j, e)
                     if keyed:
                         for k in range(keyed):
+                            table = starting(tables[k], offset)
                             if far:
                                 prefetch(
                                     term,
-                                    tables[k],
-                                    keys[k][clamp(e + j + AHEAD, 0, slots - 1)] * stride + offset,
+                                    table,
+                                    keys[k][clamp(e + j + AHEAD, 0, slots - 1)] * stride,
                                 )
                             key = choose(within(keys[k][slot], bounds[k]), keys[k][slot], 0)
-                            term *= load(term, tables[k], key * stride + offset, columns)
+                            term *= load(term, table, key * stride, columns)
                     folded = push(folded, fold(term, columns))
                 result = totals(folded)
-                if adds:
+                if tile:
                     result += load_first(result, dots, e, n)
-                if weighted and ends:
+                if weighted and is_last_tile:
                     result *= load_first(result, weights, head * slots + e, n)
                 if keyed:
                     for k in range(keyed):
@@ -255,9 +284,11 @@ def sample(
             for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
                 e = clamp(positions[step * segment], low, high)
                 end, row = clamp(positions[step * segment + 1], e, high), full(1)
+                if sweeps:
+                    e, end = _visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
                 if rowed:
                     row = load(row, rows, segment * stride + offset, columns)
-                while end - e > group:
+                while end - e >= group + (not sweeps):
                     finish(row, e, group)
                     e += group
                 if e < end:
