@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jsparse.primitives.arrays import Array, arange, is_traced, to_host, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.settings import error_setting
+from jsparse.primitives.spoiling import nan_if
 from jsparse.storage.array import SparseArray
 
 
@@ -50,7 +50,7 @@ def inheriting(
 
     Dense integers and booleans are taken for counts, slots and masks, unless they are `values`.
     Spoiling is one more pass over a result. With `cheaply`, and unless a check traced now could
-    fail without raising, a sound dense result is not touched, and derivatives are left as they are.
+    fail without raising, a dense result goes through `nan_if`, which leaves a sound one in place.
     """
 
     def wrapped(*operands: Any) -> Any:
@@ -63,7 +63,7 @@ def inheriting(
             if not _is_sparse(x):
                 inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
                 if inexact and cheaply and not _expects_marks():
-                    return _nan_if(faults.flag, x)
+                    return nan_if(faults.flag, x)
                 return faults.poison(x) if values or inexact else x
             # A traced mark would end the sharing of buffers, or make a concrete pattern traced.
             kept = not is_traced(*x.pattern.buffers()) or any(map(x.shares_pattern, given))
@@ -74,15 +74,6 @@ def inheriting(
         return jax.tree.map(spoiled, result, is_leaf=_is_sparse)
 
     return wrapped
-
-
-@jax.custom_jvp
-def _nan_if(flag: Array, x: Array) -> Array:
-    """A loop of one step or none, which XLA runs in place, also under `vmap`."""
-    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], s[1] * np.nan), (flag, x))[1]
-
-
-_nan_if.defjvp(lambda primals, tangents: (_nan_if(*primals), tangents[1]))
 
 
 def _expects_marks() -> bool:

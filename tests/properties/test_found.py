@@ -159,3 +159,8 @@ def test_a_product_shows_the_mark_without_nan_values(finite):
 
 def test_marked_integers_are_dense_as_the_extreme_value():
     assert (overflowed(x=X.astype(np.int32)).todense() == np.iinfo(np.int32).min).all()
+
+
+def test_a_product_that_can_be_spoiled_is_still_linear():
+    transposed = jax.jit(lambda a: jax.linear_transpose(lambda x: a @ x, X[0])(X[1])[0])
+    assert_equal(transposed(js.asarray(X)), X.T @ X[1])
