@@ -12,7 +12,7 @@ from jsparse.interop.pydata_sparse import read_pydata
 from jsparse.interop.scipy_sparse import read_scipy
 from jsparse.interop.sources import Source
 from jsparse.interop.torch_sparse import read_torch
-from jsparse.ops.construct import from_dense
+from jsparse.ops.building.construct import from_dense
 from jsparse.ops.inputs import as_values
 from jsparse.primitives.arrays import has_x64, index_dtype, on_host, to_device, to_host
 from jsparse.storage import SparseArray, convert, layout_of

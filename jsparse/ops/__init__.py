@@ -1,14 +1,29 @@
 """The operations, one file per family."""
 
-from jsparse.ops import reductions
-from jsparse.ops.assembly import assemble
-from jsparse.ops.attending import attention
-from jsparse.ops.construct import ell, eye, from_coords, zeros
-from jsparse.ops.conversion import asformat, astype, compact, sum_duplicates, todense, validate
-from jsparse.ops.convolution import conv
-from jsparse.ops.diagonals import diagonal, diags
-from jsparse.ops.einsums import einsum, tensordot
-from jsparse.ops.elementwise import (
+from jsparse.ops.building.assembly import assemble
+from jsparse.ops.building.construct import ell, eye, from_coords, zeros
+from jsparse.ops.building.diagonals import diagonal, diags
+from jsparse.ops.building.randomness import random
+from jsparse.ops.building.stacking import stack
+from jsparse.ops.converting.conversion import (
+    asformat,
+    astype,
+    compact,
+    sum_duplicates,
+    todense,
+    validate,
+)
+from jsparse.ops.converting.freezing import freeze, unfreeze
+from jsparse.ops.converting.inspection import count_entries, entries, locate
+from jsparse.ops.converting.partition import split_rows
+from jsparse.ops.einsums.notation import einsum, tensordot
+from jsparse.ops.indexing.getitem import getitem
+from jsparse.ops.indexing.updating import At
+from jsparse.ops.indexing.views import slice
+from jsparse.ops.patterns.pruning import top_k
+from jsparse.ops.patterns.regrowth import regrow
+from jsparse.ops.patterns.selection import eliminate_zeros, select, tril, triu
+from jsparse.ops.pointwise.arithmetic import (
     absolute,
     add,
     bitwise_and,
@@ -22,25 +37,23 @@ from jsparse.ops.elementwise import (
     power,
     subtract,
 )
-from jsparse.ops.freezing import freeze, unfreeze
-from jsparse.ops.indexing import getitem
-from jsparse.ops.inspection import count_entries, entries, locate
-from jsparse.ops.joining import block_diag, concatenate, kron
-from jsparse.ops.mapping import map_linear, map_values, with_values
-from jsparse.ops.merging import merge
-from jsparse.ops.padding import pad
-from jsparse.ops.partition import split_rows
-from jsparse.ops.products import matmul, sddmm
-from jsparse.ops.pruning import top_k
-from jsparse.ops.randomness import random
-from jsparse.ops.reductions import reduce
-from jsparse.ops.regrowth import regrow
-from jsparse.ops.reshaping import broadcast_to, matrix_transpose, reshape, reverse_axes, transpose
-from jsparse.ops.selection import eliminate_zeros, select, tril, triu
-from jsparse.ops.softmaxes import log_softmax, logsumexp, softmax
-from jsparse.ops.stacking import stack
-from jsparse.ops.updating import At
-from jsparse.ops.views import slice
+from jsparse.ops.pointwise.mapping import map_linear, map_values, with_values
+from jsparse.ops.pointwise.merging import merge
+from jsparse.ops.products.attention import attention
+from jsparse.ops.products.convolution import conv
+from jsparse.ops.products.matmul import matmul, sddmm
+from jsparse.ops.reducing import reductions
+from jsparse.ops.reducing.reductions import reduce
+from jsparse.ops.reducing.softmaxes import log_softmax, logsumexp, softmax
+from jsparse.ops.shapes.joining import block_diag, concatenate, kron
+from jsparse.ops.shapes.padding import pad
+from jsparse.ops.shapes.reshaping import (
+    broadcast_to,
+    matrix_transpose,
+    reshape,
+    reverse_axes,
+    transpose,
+)
 
 __all__ = [
     "At",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from jsparse.ops.radix import change_radix
+from jsparse.ops.shapes.radix import change_radix
 from tests.formats import FORMATS, assert_equal, check, dense
 from tests.ops.rearranged import (
     agrees,

@@ -1,0 +1,1 @@
+"""Arrays from coordinates, buffers, dense arrays, members or chance."""

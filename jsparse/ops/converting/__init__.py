@@ -1,0 +1,1 @@
+"""The same array in another form, and what it holds."""

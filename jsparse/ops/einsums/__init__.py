@@ -1,0 +1,1 @@
+"""Einsum of any number of operands, as a chain of products."""

@@ -1,0 +1,1 @@
+"""Views, NumPy's indexing, and updates."""

@@ -1,0 +1,1 @@
+"""Patterns chosen by values or by place."""

@@ -1,0 +1,1 @@
+"""Element by element: on one pattern, or by co-iteration of two."""

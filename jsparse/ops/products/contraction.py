@@ -1,0 +1,194 @@
+"""An einsum of one sparse array with dense ones, as one call of the contraction primitive.
+
+Labels are integers. Within an operand they are distinct, and a label has one size, except that the
+sparse array's batch axes broadcast.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse.ops.pointwise.mapping import with_values
+from jsparse.primitives import contract as primitive
+from jsparse.primitives.arrays import Array, accumulator, where
+from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Term
+from jsparse.storage import SparseArray, per_member, spread, unview
+from jsparse.storage.convert import same_blocks
+from jsparse.storage.entries import unwalk, walk_values
+from jsparse.storage.segments import access_to
+
+Labels = tuple[int, ...]
+Labelled = tuple[Any, Labels]
+
+
+def contract(
+    a: SparseArray, labels: Labels, operands: Sequence[Labelled], out: Labels
+) -> jax.Array:
+    """The dense result, with an axis for each label of `out`."""
+    arrays, own = [x for x, _ in operands], tuple(tuple(own) for _, own in operands)
+    return _batched(a, arrays, tuple(labels), own, tuple(out), False, True)
+
+
+def contract_onto(
+    a: SparseArray,
+    labels: Labels,
+    operands: Sequence[Labelled],
+    features: Labels = (),
+    *,
+    weighted: bool = True,
+) -> SparseArray:
+    """The result on `a`'s own pattern: all of `labels` survive, then any new `features`.
+
+    Without `weighted`, `a` gives the pattern alone and its values take no part.
+    """
+    a = unview(a)
+    arrays, own = [x for x, _ in operands], tuple(tuple(own) for _, own in operands)
+    values = _batched(a, arrays, tuple(labels), own, (*labels, *features), True, weighted)
+    batch = values.shape[: a.n_batch]
+    if batch != a.batch_shape:
+        a = jax.tree.map(lambda x: jnp.broadcast_to(x, batch + x.shape[len(batch) :]), a)
+    return with_values(a, values)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6), inline=True)
+def _batched(
+    a: SparseArray,
+    arrays: list[Array],
+    labels: Labels,
+    own: tuple[Labels, ...],
+    out: Labels,
+    onto: bool,
+    weighted: bool,
+) -> Array:
+    batch, inner = labels[: a.n_batch], labels[a.n_batch :]
+    dtype = jnp.result_type(*arrays, *[a.buffer] * weighted)
+    working = accumulator(dtype)
+    rests = [tuple(label for label in x if label not in batch) for x in own]
+    arrays = [
+        _arranged(x, x_labels, batch + rest).astype(working)
+        for x, x_labels, rest in zip(arrays, own, rests)
+    ]
+    rest = tuple(label for label in out if label not in batch)
+
+    def member(m: SparseArray, *arrays: Array) -> Array:
+        values = m.buffer.astype(working) if weighted else m.buffer
+        return _member(
+            m.reusing_pattern(values), inner, list(zip(arrays, rests)), rest, onto, weighted
+        )
+
+    result = per_member(member, a, *arrays, values=True, cheaply=True)
+    if not onto:
+        summed = [axis for axis, label in enumerate(batch) if label not in out]
+        result = result.sum(summed, dtype=result.dtype) if summed else result
+        result = _arranged(result, tuple(label for label in batch if label in out) + rest, out)
+    return result.astype(dtype)
+
+
+def _arranged(x: Array, labels: Sequence[int], order: Sequence[int]) -> Array:
+    """`x` with its axes in `order`, and one of size 1 for each label that it lacks."""
+    x = jnp.transpose(x, [labels.index(label) for label in order if label in labels])
+    return jnp.expand_dims(x, [axis for axis, label in enumerate(order) if label not in labels])
+
+
+def _member(
+    a: SparseArray,
+    labels: Labels,
+    operands: list[Labelled],
+    out: Labels,
+    onto: bool,
+    weighted: bool,
+) -> Array:
+    layout = a.layout
+    # The zeros that fill an overhang are harmless unless they can meet an inf and reach the result.
+    harmless = all(
+        sum(labels[dim] not in own for own in (out, *(own for _, own in operands))) <= 1
+        for dim in layout.overhang
+    )
+    if not (same_blocks(layout, layout) and harmless):
+        return _unblocked(a, labels, operands, out, onto, weighted)
+
+    # A place inside a block is a feature, with a label of its own.
+    fresh = 1 + max(label for own in (labels, out, *(own for _, own in operands)) for label in own)
+    blocks = {
+        labels[dim]: (fresh + k, layout.blocks[dim]) for k, dim in enumerate(sorted(layout.blocks))
+    }
+
+    def split_labels(own: Labels) -> Labels:
+        return tuple(
+            x for label in own for x in ((label, blocks[label][0]) if label in blocks else (label,))
+        )
+
+    def split(x: Array, own: Labels) -> Labelled:
+        sizes = [blocks[label][1] if label in blocks else None for label in own]
+        x = jnp.pad(x, [(0, -n % (size or 1)) for n, size in zip(x.shape, sizes)] or 0)
+        shape = [
+            k for n, size in zip(x.shape, sizes) for k in ((n // size, size) if size else (n,))
+        ]
+        return x.reshape(shape), split_labels(own)
+
+    inside = spread(a)[2] if layout.overhang else None
+    grid = a.reusing_pattern(where(inside, a.buffer), layout.grid)
+    grid_labels = labels + tuple(label for label, _ in blocks.values())
+    grid_out = grid_labels + out[len(labels) :] if onto else split_labels(out)
+    result = _unblocked(grid, grid_labels, [split(*x) for x in operands], grid_out, onto, weighted)
+    if onto:
+        return where(inside, result)
+    sizes = dict(zip(grid_out, result.shape))
+    result = result.reshape([sizes[label] * blocks.get(label, (0, 1))[1] for label in out])
+    return result[tuple(slice(layout.shape[labels.index(x)] if x in blocks else None) for x in out)]
+
+
+def _unblocked(
+    a: SparseArray,
+    labels: Labels,
+    operands: list[Labelled],
+    out: Labels,
+    onto: bool,
+    weighted: bool,
+) -> Array:
+    values = walk_values(a)
+    slots, features = len(values), tuple(labels[dim] for dim in sorted(a.layout.features))
+    sizes = dict(zip(labels, a.shape)) | {k: n for x, own in operands for k, n in zip(own, x.shape)}
+
+    def sparse_dims(own: Labels) -> frozenset[int]:
+        return frozenset(labels.index(k) for k in own if k in labels and k not in features)
+
+    # With nothing sparse left, a plain sum over the entries is more exact than a scatter.
+    by_entry = onto or (not sparse_dims(out) and set(out) <= set(features))
+    used = [sparse_dims(own) for own in [own for _, own in operands] + [out] * (not by_entry)]
+    segments, keyed, keys, plan = access_to(a, tuple(used))
+    if keyed and not used:  # A term is needed for the key that leaves entries out.
+        operands = [(jnp.ones((), values.dtype), ())]
+
+    def row_dims(dims: frozenset[int]) -> Sequence[int]:
+        return sorted(dims) if dims in keyed else segments.dims
+
+    def described(own: Labels) -> tuple[Term, Labels, tuple[int, ...]]:
+        """How a dense array is read, the order that its axes need, and its shape then."""
+        dims = sparse_dims(own)
+        rows = tuple(labels[dim] for dim in row_dims(dims))
+        rest = tuple(label for label in own if label not in rows)
+        shape = (math.prod(sizes[k] for k in rows), *(sizes[k] for k in rest))
+        return Term(keyed.index(dims) if dims in keyed else SEGMENT, rest), rows + rest, shape
+
+    terms = [(values, Term(ENTRY, features))] * weighted
+    for x, own in operands:
+        term, order, shape = described(own)
+        terms.append((_arranged(x, own, order).reshape(shape), term))
+    if by_entry:
+        order = features + out[len(labels) :] if onto else out
+        term, shape = Term(ENTRY, order), (slots, *(sizes[k] for k in order))
+    else:
+        term, order, shape = described(out)
+    result = primitive.contract(
+        segments.positions, keys, terms, term, shape, slots=slots, loose=segments.loose, plan=plan
+    )
+    if onto:
+        return unwalk(result, a.layout, a.capacity)
+    if by_entry:
+        return result.sum(0, dtype=result.dtype)
+    return _arranged(result.reshape([sizes[k] for k in order]), order, out)

@@ -1,0 +1,167 @@
+"""Matrix products."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse.encoding import FormatLike, resolve_format
+from jsparse.ops.building.construct import from_dense
+from jsparse.ops.einsums.notation import labelled_einsum
+from jsparse.ops.inputs import as_operand, require_sparse
+from jsparse.ops.products.aggregation import REDUCTIONS, aggregate
+from jsparse.ops.products.contraction import Labels, contract, contract_onto
+from jsparse.ops.products.semiring import ones_on, semiring_product
+from jsparse.ops.shapes.reshaping import broadcast_to
+from jsparse.storage import SparseArray, build, walk
+
+ROW, INNER, COLUMN, FIRST_BATCH = range(4)
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    reduce: str = "sum",
+    combine: Callable[[Any, Any], Any] = jnp.multiply,
+    mask: SparseArray | None = None,
+    format: FormatLike = None,
+    capacity: int | None = None,
+) -> Any:
+    """`out[i, j] = reduce over stored k of combine(a[i, k], b[k, j])`, broadcast as in NumPy.
+
+    With a dense operand the result is dense; of two sparse matrices it is sparse.
+
+    Args:
+        a: A sparse or dense array.
+        b: Likewise.
+        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`, over stored entries. An empty row gives 0.
+        combine: An elementwise function; `jnp.add` with `"min"` is the min-plus product.
+        mask: A sparse array whose pattern the result takes. Its values are not used.
+        format: The format of a sparse result.
+        capacity: The slots of a sparse result; a product of traced sparse matrices needs it.
+
+    Example:
+        >>> a = js.asarray(np.array([[1.0, 2.0], [0.0, 3.0]]))
+        >>> print(a @ jnp.array([10.0, 1.0]), js.matmul(a, jnp.array([10.0, 1.0]), reduce="max"))
+        [12.  3.] [10.  3.]
+    """
+    plain = reduce == "sum" and combine is jnp.multiply
+    if plain and mask is None and format is None and capacity is None:
+        # The common call does no more in Python than find its compiled program.
+        if type(a) is SparseArray and isinstance(b, jax.Array) and _is_matrix(a):
+            return _with_dense(a, b)
+        if type(b) is SparseArray and isinstance(a, jax.Array) and _is_matrix(b):
+            return _with_dense(a, b)
+    a, b = as_operand(a, name="matmul"), as_operand(b, name="matmul")
+    left, right, out = _labels(a, b)
+    if not plain:
+        return _generalised(a, b, reduce, combine, mask, format, capacity)
+    one_sparse = isinstance(a, SparseArray) != isinstance(b, SparseArray)
+    if mask is format is capacity is None and one_sparse and _is_matrix(a) != _is_matrix(b):
+        return _with_dense(a, b)
+    return labelled_einsum(
+        [(a, left), (b, right)], out, name="matmul", mask=mask, format=format, capacity=capacity
+    )
+
+
+def _generalised(
+    a: Any, b: Any, reduce: str, combine: Any, mask: Any, format: FormatLike, capacity: int | None
+) -> Any:
+    if reduce not in REDUCTIONS:
+        raise ValueError(f"matmul: reduce is {reduce!r}; choose one of {', '.join(REDUCTIONS)}.")
+    sparse = [isinstance(x, SparseArray) for x in (a, b)]
+    if not any(sparse):
+        raise ValueError(
+            "matmul: reduce= and combine= act on stored entries, so one operand must be sparse."
+        )
+    vectors = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
+    a, b = a if a.ndim > 1 else a.reshape(1, len(a)), b if b.ndim > 1 else b.reshape(len(b), 1)
+    if all(sparse):
+        options = {"mask": mask, "capacity": capacity, "format": "csr"}
+        if vectors and mask is None and capacity is None:
+            options["capacity"] = a.shape[-2] * b.shape[-1]
+        found = semiring_product(a, b, matmul(ones_on(a), ones_on(b), **options), reduce, combine)
+        if not vectors:
+            like = a if mask is None else mask
+            return build("matmul", walk, found, like=like, format=format, capacity=capacity)
+        result = found.todense()
+    elif mask is not None:
+        raise ValueError("matmul: with reduce= or combine=, mask= needs two sparse operands.")
+    else:
+        result = aggregate(a, b, reduce, combine)
+    result = result.squeeze(vectors)
+    if format is None:
+        return result
+    return from_dense(result, resolve_format(format, result.ndim), capacity)
+
+
+def _is_matrix(a: Any) -> bool:
+    """Whether `a` is a sparse matrix or vector, or a batch of them."""
+    return isinstance(a, SparseArray) and len(a.layout.shape) <= 2
+
+
+def _labels(a: Any, b: Any) -> tuple[Labels, Labels, Labels]:
+    """`matmul`'s subscripts for these operands, once their shapes are known to agree."""
+    left, right = (x.shape if hasattr(x, "shape") else () for x in (a, b))
+    if not (left and right):
+        raise ValueError("matmul needs operands with at least one axis; scale by a scalar with *.")
+    inner = right[-2] if len(right) > 1 else right[0]
+    if left[-1] != inner:
+        raise ValueError(
+            f"matmul: shapes {left} and {right} do not match: the first has {left[-1]} columns and "
+            f"the second {inner} rows."
+        )
+    try:
+        rank = len(jnp.broadcast_shapes(left[:-2], right[:-2]))
+    except ValueError:
+        raise ValueError(
+            f"matmul: the batch axes of {left} and {right} do not broadcast."
+        ) from None
+    batch = tuple(range(FIRST_BATCH, FIRST_BATCH + rank))
+    rows, columns = (ROW,) * (len(left) > 1), (COLUMN,) * (len(right) > 1)
+    return (
+        (*batch[rank - len(left[:-2]) :], *rows, INNER),
+        (*batch[rank - len(right[:-2]) :], INNER, *columns),
+        (*batch, *rows, *columns),
+    )
+
+
+@jax.jit
+def _with_dense(a: Any, b: Any) -> jax.Array:
+    left, right, out = _labels(a, b)
+    if isinstance(a, SparseArray):
+        return contract(a, left, [(b, right)], out)
+    return contract(b, right, [(a, left)], out)
+
+
+def sddmm(a: SparseArray, u: Any, v: Any) -> SparseArray:
+    """`a * (u @ v)`, computed only at `a`'s entries. It has `a`'s pattern.
+
+    `v` is read by column, so passing `vt.T` under `jit` costs no copy.
+
+    Example:
+        >>> u, v = jnp.array([[1.0], [2.0]]), jnp.array([[3.0, 4.0]])
+        >>> print(js.sddmm(js.eye(2), u, v).values)
+        [3. 8.]
+    """
+    a = require_sparse(a, "sddmm")
+    u, v = as_operand(u, name="sddmm"), as_operand(v, name="sddmm")
+    if min(a.ndim, len(getattr(u, "shape", ())), len(getattr(v, "shape", ()))) < 2:
+        raise ValueError(
+            "sddmm needs matrices, or batches of them: a is m by n, u m by k, v k by n."
+        )
+    left, right, out = _labels(u, v)
+    if a.shape[-2:] != (u.shape[-2], v.shape[-1]):
+        raise ValueError(
+            f"sddmm: u @ v has {u.shape[-2]} rows and {v.shape[-1]} columns, but a has shape "
+            f"{a.shape}."
+        )
+    batch = np.broadcast_shapes(a.shape[:-2], u.shape[:-2], v.shape[:-2])
+    a = a if a.shape[:-2] == batch else broadcast_to(a, batch + a.shape[-2:])
+    labels = tuple(range(FIRST_BATCH + len(out) - 2, FIRST_BATCH + len(batch))) + out
+    if isinstance(u, SparseArray) or isinstance(v, SparseArray) or a.n_batch < len(batch):
+        return labelled_einsum([(a, labels), (u, left), (v, right)], labels, name="sddmm")
+    return contract_onto(a, labels, [(u, left), (v, right)])

@@ -1,0 +1,1 @@
+"""Entries moved to other coordinates."""
