@@ -188,7 +188,7 @@ def measure(name: str, s: Setting, clock: Callable[[], float]) -> dict[str, Any]
             u,
             *places,
         )
-        if not (name == f"to {s.format}"):
+        if name != f"to {s.format}":
             found["scipy ms"] = milliseconds(
                 lambda: (operation if peer is True else peer)(theirs), clock
             )[1]
@@ -240,7 +240,8 @@ def main() -> None:
     for r in sorted((r for r in results if r["gap"]), key=lambda r: -r["gap"])[:20]:
         over = "SciPy" if "scipy ms" in r else "our base"
         print(
-            f"| {r['operation']} | {r['setting']} | {r['ms']:.2f} | {r['gap']:.1f} | {over} | {r['first ms']:.0f} |"
+            f"| {r['operation']} | {r['setting']} | {r['ms']:.2f} | {r['gap']:.1f} | {over} "
+            f"| {r['first ms']:.0f} |"
         )
     if args.json:
         with open(args.json, "w") as file:

@@ -44,7 +44,7 @@ def initial_parameters(key, features, classes):
 
 
 def classify(parameters, adjacency, x, present):
-    """The logits of one graph: nodes mix with the mean of their neighbours, and are then pooled."""
+    """One graph's logits: nodes mix with the mean of their neighbours, and are then pooled."""
     neighbours = adjacency / jnp.maximum(adjacency.sum(1, keepdims=True), 1)
     for w, b in parameters["layers"]:
         x = jax.nn.relu(jnp.concatenate([x, neighbours @ x], -1) @ w + b)
@@ -55,7 +55,7 @@ def classify(parameters, adjacency, x, present):
 
 
 def main(folder=None, epochs=30, seed=0):
-    """Trains on four fifths of the graphs. Returns the accuracy on the rest, and the compilations."""
+    """Trains on 80% of the graphs. Returns the accuracy on the rest, and the compilations."""
     graphs = graph_data.digits() if folder is None else graph_data.tu_data_set(Path(folder))
     data, rng = stacked(graphs), np.random.default_rng(seed)
     adjacency, features, _, labels = data

@@ -29,7 +29,7 @@ def generated(shape=(300, 200, 400), rank=4, support=12):
 
 @jax.jit
 def sweep(tensor, factors):
-    """Solves for each factor in turn. Returns them, and the share of the tensor's norm explained."""
+    """Solves for each factor in turn. Returns them, and the share of the norm explained."""
     axes, factors = "ijklmnop"[: tensor.ndim], list(factors)
     for mode, axis in enumerate(axes):
         others = factors[:mode] + factors[mode + 1 :]

@@ -27,7 +27,7 @@ class Citations(NamedTuple):
 
 
 def digits() -> list[Graph]:
-    """scikit-learn's handwritten digits (E. Alpaydin and C. Kaynak, UCI): a node per inked pixel."""
+    """scikit-learn's digits (E. Alpaydin and C. Kaynak, UCI): a node per inked pixel."""
     from sklearn.datasets import load_digits
 
     data, graphs = load_digits(), []

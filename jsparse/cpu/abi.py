@@ -24,7 +24,7 @@ _API_FUNCTIONS = (
     "ThreadPool_Schedule ThreadPool_NumThreads"
 )
 
-# By their names in the header, less the prefix XLA_FFI_. Later fields that we never read are left out.
+# By their names in the header, less the prefix XLA_FFI_. Unread last fields are left out.
 STRUCTS = {
     "Extension_Base": _struct(("struct_size", "i8"), ("type", "i4"), ("next", "i8")),
     "Api_Version": _VERSION,
@@ -73,7 +73,7 @@ def offset(path: str) -> int:
 KERNEL, PHASES, PARTS, RESULT_RANK, SIZES = range(5)
 MAX_SIZES = 8
 
-# One call, shared between threads. The counters are a cache line apart from each other and the rest.
+# One call, shared between threads. Each counter has a cache line of its own.
 # After the attribute come the batch's sizes; then for each buffer its address, a member's length,
 # and its stride along each batch axis.
 NEXT, DONE, OWNERS, TASKS, MEMBERS, N_BATCH, N_BUFFERS, CONFIG = 0, 16, 32, 33, 34, 35, 36, 37

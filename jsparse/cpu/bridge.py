@@ -35,7 +35,8 @@ def launch(
     Args:
         kernel: What to run, `parts` times in each of `phases` passes.
         operands: Arrays that it reads, as flat buffers.
-        results: The shapes and dtypes of those that it writes, 32 bits or more an element. They start uninitialised.
+        results: The shapes and dtypes of those that it writes, 32 bits or more an element.
+            They start uninitialised.
         sizes: Integers that it is handed.
     """
     config = np.zeros(abi.SIZES + abi.MAX_SIZES, np.int64)
@@ -59,7 +60,7 @@ def _address(kernel: Kernel) -> int:
 
 
 def _register(kernel: Kernel) -> int:
-    """Makes the kernel's name an FFI target. Its id, unlike its address, is the same in every process."""
+    """Makes the kernel's name an FFI target. Returns an id that is the same in every process."""
     identity = int.from_bytes(hashlib.sha256(kernel.name.encode()).digest()[:7])
     with compiler.lock:
         if kernel.name not in _registered:

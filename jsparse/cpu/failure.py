@@ -1,4 +1,4 @@
-"""An FFI target that only fails, with a message. It runs Python, but only when a check has failed."""
+"""An FFI target that only fails, with a message. It runs Python, but only after a failed check."""
 
 import ctypes
 import functools

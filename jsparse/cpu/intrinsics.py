@@ -73,7 +73,7 @@ def stack_words(_: Any, count: Any) -> Any:
 
 
 class View(types.Type):
-    """A flat buffer. Negative indices do not wrap; numba's bounds checking applies when it is on."""
+    """A flat buffer. Negative indices do not wrap; numba's bounds checking applies if it is on."""
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype

@@ -200,7 +200,7 @@ def store_first(_: Any, view: Any, start: Any, count: Any, tile: Any) -> Any:
 
 @intrinsic
 def where_within(_: Any, tile: Any, keys: Any, start: Any, count: Any, bound: Any) -> Any:
-    """A tile of one vector, with 0 in those of its first `count` lanes whose key is out of range."""
+    """A tile of one vector, with 0 in each of the first `count` lanes whose key is out of range."""
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
         index = _masked(context, b, ir.VectorType(I32, tile.lanes), *args[1:4])

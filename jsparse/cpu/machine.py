@@ -76,17 +76,19 @@ def segment_tile(mean_length: float, dtype: Any) -> dict[str, Any]:
     return tiling(min(width, 4 * _vector_registers(dtype)[0]), dtype)[0]
 
 
-def caching(rows: int, row_bytes: int, density: float) -> tuple[str, int]:
+def caching(rows: int, row_bytes: int, uses: float, sharers: int) -> tuple[str, int]:
     """How a kernel keeps a table's rows at hand, and how many of them a sweep's band has.
 
-    `density` is the share of the rows that a segment uses. Sweeps pay if a band that gives each
-    segment a few dozen entries fits the cache, and the table does not.
+    Each row is used `uses` times, by `sharers` segments that could be swept (or 0). Sweeps pay if a
+    band that gives each segment a few dozen entries fits the cache, and the table does not.
+    Prefetching pays only if many uses are a row's first.
     """
-    if row_bytes >= 256 and rows * row_bytes > NEAR and density:
-        band = int(0.7 * VISIT / density)
-        if 0 < band * row_bytes <= NEAR / 4:
+    if row_bytes >= 256 and rows * row_bytes > NEAR and 0 < uses <= sharers:
+        band = int(0.7 * VISIT * sharers / uses)
+        if band * row_bytes <= NEAR / 4:
             return "sweep", band
-    return "prefetch" if row_bytes >= 64 and rows * row_bytes > FAR else "none", rows
+    far = row_bytes >= 128 and rows * row_bytes > FAR and uses < 32
+    return "prefetch" if far else "none", rows
 
 
 class Site(NamedTuple):

@@ -60,7 +60,7 @@ def _slots(structure: Sequence[Any], union: bool) -> int:
 
 class _Coiterate(Operation):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        """Searches the smaller stream's entries in the larger; counts of matches give every place."""
+        """Searches the smaller stream's entries in the larger; counting matches places all."""
         small, large = _halves(operands)
         swap = len(small[1]) > len(large[1])
         (positions, *keys), (other_positions, *other_keys) = (

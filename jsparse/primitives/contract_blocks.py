@@ -1,4 +1,4 @@
-"""Contractions that multiply two small matrices for each entry: BSR products and their gradients."""
+"""Contractions of two small matrices for each entry: BSR products and their gradients."""
 
 import functools
 import math

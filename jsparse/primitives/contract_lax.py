@@ -1,4 +1,4 @@
-"""The contraction in `jax.lax`: gather, multiply and scatter, a bounded chunk of entries at a time."""
+"""The contraction in `jax.lax`: gather, multiply and scatter, a bounded chunk at a time."""
 
 import functools
 import math

@@ -1,6 +1,7 @@
 """Calls of the kernels whose dense operands are rows of one width."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, row_of_ent
 from jsparse.primitives.plan import Plan
 from jsparse.primitives.positions import segment_count
 
+SMALL_RESULT = 4 << 20  # Bytes.
 SHARERS = 64  # Segments that should share a band while it is in the cache.
 
 Operands = list[tuple[Array, int]]  # Each `[n, heads, width]`, with its access.
@@ -64,7 +66,7 @@ class Rows(NamedTuple):
             self.heads == self.width == 1
             and len(rows) <= 1
             and weights is not None
-            and (not self.spec.loose or (plan and rows))
+            and not self.spec.loose
         ):
             return self._dot(plan, weights, rows, shape)
         return self._launch("gather", weights, rows, [], [shape], self._keyed_rows(rows))
@@ -86,11 +88,10 @@ class Rows(NamedTuple):
         self, plan: Plan | None, weights: Array, rows: Operands, shape: tuple[int, ...]
     ) -> Array:
         parts = self.site.parts(self._steps)
-        if plan and rows:
-            *pattern, key = plan.by_length
-            kernel = cpu.Kernel("vector.planned", dtype=self.dtype.name, key_dtype=key.dtype.name)
+        if plan and rows and plan.columns <= 1 << 16:
+            kernel = cpu.Kernel("vector.planned", dtype=self.dtype.name)
             return cpu.launch(
-                kernel, [*pattern, key, weights, rows[0][0]], self._types([shape]), parts=parts
+                kernel, [*plan.by_length, weights, rows[0][0]], self._types([shape]), parts=parts
             )[0]
         tile = cpu.segment_tile(self.spec.slots / shape[0], self.dtype)
         kernel, results = (
@@ -104,7 +105,10 @@ class Rows(NamedTuple):
     def _scatter(self, weights: Array, rows: Operands, key: int, shape: tuple[int, ...]) -> Array:
         row, rows = _by_access(rows, SEGMENT)
         # A private copy of the result must be cleared and added: worth it if it is written often.
-        copies = min(self.site.threads(self._steps), 1 + self.spec.slots // (4 * shape[0]))
+        small = math.prod(shape) * self.dtype.itemsize <= SMALL_RESULT
+        copies = min(
+            self.site.threads(self._steps), 1 + self.spec.slots // ((2 if small else 12) * shape[0])
+        )
         results = [shape, (copies - 1, *shape)]
         return self._launch(
             "scatter",
@@ -153,14 +157,9 @@ class Rows(NamedTuple):
         parts = threads // copies * copies if copies else self.site.parts(self._steps)
         # Sweeps need one key, and segments enough to share each band.
         can_sweep = len(rows) + bool(copies) == 1 and copies in (0, parts) and self.heads == 1
-        density = (
-            spec.slots / (segments * keyed_rows)
-            if can_sweep and keyed_rows and segments >= 4 * threads
-            else 0
-        )
-        cache, band = cpu.caching(
-            keyed_rows, self.width * self.dtype.itemsize, density if density <= 1 else 0
-        )
+        sharers = segments if can_sweep and segments >= 4 * threads else 0
+        uses = spec.slots / max(keyed_rows, 1)
+        cache, band = cpu.caching(keyed_rows, self.width * self.dtype.itemsize, uses, sharers)
         if cache == "sweep" and not copies:
             parts = min(parts, max(segments // (SHARERS * threads), 1) * threads)
         if name == "gather":

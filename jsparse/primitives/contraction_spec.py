@@ -55,6 +55,6 @@ def row_of_entries(access: int, spec: Spec, positions: Array, keys: Sequence[Arr
 
 
 def aligned(x: Array, own: Sequence[int], order: Sequence[int]) -> Array:
-    """`x[rows, *own]` with a feature axis for each label of `order`, of size 1 where it has none."""
+    """`x[rows, *own]` with an axis for each label of `order`, of size 1 where it has none."""
     x = x.transpose(0, *(1 + own.index(label) for label in order if label in own))
     return jnp.expand_dims(x, [1 + k for k, label in enumerate(order) if label not in own])

@@ -68,7 +68,7 @@ class Faults:
             return values
         xp, dtype = namespace(values, self.flag), values.dtype
         if not jnp.issubdtype(dtype, jnp.inexact):
-            if dtype == bool:
+            if dtype == jnp.bool_:
                 return values | self.flag
             info = jnp.iinfo(dtype)
             return where(~self.flag, values, np.array(info.min or info.max, dtype))

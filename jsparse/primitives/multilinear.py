@@ -23,7 +23,7 @@ class Multilinear(Operation):
         ad.primitive_transposes[self.primitive] = self.transpose
 
     def swapped(self, k: int, shape: tuple[int, ...], **params: Any) -> dict[str, Any]:
-        """The parameters under which operand `k` (from the end), of this shape, and the result change places."""
+        """The parameters that swap the result and operand `k` (from the end), of this shape."""
         return params
 
     def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:

@@ -41,7 +41,7 @@ class Plan:
 
         Returns:
             Their positions in the new order; each one's number and first slot here, interleaved;
-            and the keys in the new order, at 16 bits if they fit.
+            and the keys in the new order, which must fit 16 bits.
         """
         begin, end = bounds(self.positions, self.loose)
         lengths = end - begin
@@ -52,5 +52,5 @@ class Plan:
         slots = np.repeat(begin[segments] - positions[:-1], lengths[segments]) + np.arange(
             positions[-1], dtype=np.int32
         )
-        key = self.key[slots].astype(np.uint16 if self.columns <= 1 << 16 else np.int32)
+        key = self.key[slots].astype(np.uint16)
         return positions, np.stack([segments.astype(np.int32), begin[segments]], 1), key

@@ -1,7 +1,7 @@
 """The product of two CSR matrices, in memory proportional to operands plus result.
 
 Its pattern is one primitive. Its values on a given pattern are another, which also gives both
-gradients. Rows need be sorted and free of duplicates only in a pattern that is given for the result.
+gradients. Rows need be sorted and free of duplicates only in a pattern given for the result.
 """
 
 from collections.abc import Sequence
@@ -85,7 +85,7 @@ def _exact(a: Rows, b: Rows, columns: int, capacity: int | None) -> int:
 
 class _Pattern(Operation):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        """Sorts each chunk of pairs, with what the row still open has so far, and emits the rest."""
+        """Sorts each chunk of pairs with the open row's so far, and emits the finished rows."""
         a, b, capacity = Rows(*operands[:2]), Rows(*operands[2:]), params["capacity"]
         xp, rows = namespace(*operands), len(a.positions) - 1
         kept = min(params["columns"], len(b.columns))
@@ -121,7 +121,7 @@ class _Pattern(Operation):
         values = operands[4:]
         dtype = values[0].dtype if values else np.dtype(np.float32)
         parts, words, b = _parts(site, operands), columns // 32 + 1, Rows(*operands[2:4])
-        # After the result's columns: `b` in words, and each part's bitmap, summary and list of words.
+        # After the result's columns: `b` in words, and each part's bitmaps and list of words.
         shapes = [
             (capacity,),
             (len(b.positions),),

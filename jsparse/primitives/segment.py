@@ -28,7 +28,7 @@ def segment_maxima(positions: Array, values: Array, *, loose: bool = False) -> j
 
 
 def segment_softmax(positions: Array, values: Array, *, loose: bool = False) -> jax.Array:
-    """Likewise the softmax of scalars, with no derivative of its own. A segment of `-inf` alone gives 0."""
+    """Likewise the softmax of scalars, with no derivative. A segment of `-inf` alone gives 0."""
     return _softmax(positions, jnp.asarray(lax.stop_gradient(values)), loose=loose, mode="softmax")[
         0
     ]

@@ -28,7 +28,7 @@ NONE = np.iinfo(np.int32).max
 def winners(
     positions: Array, columns: Array, values: Array, x: Array, combine: Combine, mode: str
 ) -> Sequence[Array]:
-    """The best `combine(values[e], x[columns[e]])` of each row, and the first slot `e` that gives it.
+    """The best `combine(values[e], x[columns[e]])` of each row, and the first slot that gives it.
 
     Both are `[rows, width]`. `mode` is "max" or "min". A NaN wins; an empty row gives 0 and -1.
     """

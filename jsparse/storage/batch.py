@@ -34,7 +34,7 @@ def per_member(
     *operands: Any,
     n_batch: int | None = None,
     values: bool = False,
-    cheaply: bool = False,
+    inherit: bool = True,
 ) -> Any:
     """Maps a function of single members over the batch axes, which broadcast as in NumPy.
 
@@ -43,12 +43,12 @@ def per_member(
         operands: Sparse arrays; None; or pytrees of dense arrays that have all the batch axes.
         n_batch: The number of batch axes, by default that of the sparse operands.
         values: Whether dense results are elements, which a marked operand spoils in any dtype.
-        cheaply: As for `inheriting`.
+        inherit: Whether a marked operand spoils the results at all.
 
     Returns:
         The results with batch axes, their NumPy leaves turned into JAX arrays.
     """
-    function = inheriting(function, values=values, cheaply=cheaply)
+    function = inheriting(function, values=values) if inherit else function
     if n_batch is None:
         n_batch = max(x.n_batch for x in operands if isinstance(x, SparseArray))
     if not (n_batch or is_traced(*jax.tree.leaves(operands))):

@@ -15,7 +15,6 @@ import numpy as np
 from jsparse.primitives.arrays import Array, arange, is_traced, to_host, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.settings import error_setting
-from jsparse.primitives.spoiling import nan_if
 from jsparse.storage.array import SparseArray
 
 
@@ -43,14 +42,10 @@ def inherited(name: str, *operands: Any) -> Faults:
     return faults
 
 
-def inheriting(
-    function: Callable[..., Any], *, values: bool = False, cheaply: bool = False
-) -> Callable[..., Any]:
+def inheriting(function: Callable[..., Any], *, values: bool = False) -> Callable[..., Any]:
     """A function of members whose results are spoiled if an operand is marked.
 
     Dense integers and booleans are taken for counts, slots and masks, unless they are `values`.
-    Spoiling is one more pass over a result. With `cheaply`, and unless a check traced now could
-    fail without raising, a dense result goes through `nan_if`, which leaves a sound one in place.
     """
 
     def wrapped(*operands: Any) -> Any:
@@ -62,8 +57,6 @@ def inheriting(
         def spoiled(x: Any) -> Any:
             if not _is_sparse(x):
                 inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
-                if inexact and cheaply and not _expects_marks():
-                    return nan_if(faults.flag, x)
                 return faults.poison(x) if values or inexact else x
             # A traced mark would end the sharing of buffers, or make a concrete pattern traced.
             kept = not is_traced(*x.pattern.buffers()) or any(map(x.shares_pattern, given))
@@ -76,7 +69,8 @@ def inheriting(
     return wrapped
 
 
-def _expects_marks() -> bool:
+def expects_marks() -> bool:
+    """Whether a check traced now could fail without raising."""
     return error_setting.value != "raise" or jax.device_count() > 1
 
 

@@ -232,5 +232,5 @@ def test_data_loading_compiles_nothing():
             js.ell(np.zeros((n, 2), int), 1.0, (n, n)).todense()
         batch = js.stack(graphs, shape=(20, 20))
         js.stack([np.ones((n, 3)) for n in range(4)], shape=(5,))
-        js.freeze(js.compact(batch.asformat("dcsc"))[3]).nse
+        assert np.asarray(js.freeze(js.compact(batch.asformat("dcsc"))[3]).nse) > 0
     assert not events

@@ -9,7 +9,7 @@ from jsparse.cpu.kernels import INDEX, Body
 def bucket(n_cargo: int) -> Body:
     """Moves the first `count` slots of the cargo to the buckets that their digits name, stably.
 
-    Each part counts its slots (phase 0); the counts become offsets (1); each part moves its own (2).
+    Each part counts its slots (phase 0); counts become offsets (1); each part moves its own (2).
     """
     buffers = unpacker(INDEX, INDEX, [INDEX] * n_cargo, INDEX, [INDEX] * n_cargo, INDEX)
 

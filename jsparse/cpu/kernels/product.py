@@ -151,7 +151,7 @@ def multiply(dtype: str, valued: bool) -> Body:
 
 
 def masked(dtype: str, first: int, second: int) -> Body:
-    """Over the slots `(e, f, g)` of `a[i, k], b[k, j], c[i, j]`: two values' product onto the third."""
+    """Over the slots of `a[i, k], b[k, j], c[i, j]`: two values' product onto the third."""
     buffers = unpacker(*[INDEX] * 6, dtype, dtype, dtype, INDEX)
     third = 3 - first - second
 

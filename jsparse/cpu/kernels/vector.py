@@ -74,9 +74,9 @@ def dot(dtype: str, lanes: int, count: int, keyed: int) -> Body:
     return kernel
 
 
-def planned(dtype: str, key_dtype: str) -> Body:
+def planned(dtype: str) -> Body:
     """SpMV on a pattern that was checked, and ordered by length, when it was planned."""
-    buffers = unpacker(INDEX, INDEX, key_dtype, dtype, dtype, dtype)
+    buffers = unpacker(INDEX, INDEX, "uint16", dtype, dtype, dtype)
     lanes = 8
     full = filler(dtype, lanes, 1)
 

@@ -45,7 +45,7 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> B
 
 
 def picked(dtype: str, first: int, second: int) -> Body:
-    """Over each winner's places in the values, in `x` and in the result: two's product onto the third.
+    """Over each winner's places in values, `x` and result: the product of two onto the third.
 
     Parts take rows, or columns when they add to `x`, so that no two write one place.
     """
