@@ -97,9 +97,8 @@ def main(folder=None, epochs=30, seed=0):
         )
     logits, truth = jax.jit(logits_and_labels)(parameters, data, held_out)
     accuracy = float((logits.argmax(-1) == truth).mean())
-    print(
-        f"held-out accuracy {accuracy:.1%}; the training step was compiled {len(compilations)} time(s)"
-    )
+    print(f"compilations of the training step: {len(compilations)}")
+    print(f"held-out accuracy {accuracy:.1%}")
     return accuracy, len(compilations)
 
 

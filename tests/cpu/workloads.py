@@ -82,7 +82,8 @@ def main(mode):
     sys.unraisablehook = raised.append  # Where numba reports an index out of bounds.
     machine.GRAIN, machine.cores = 64, lambda: 3  # Many parts, even at this size.
     for format, workload, *caching in WORKLOADS:
-        cpu.caching = lambda rows, *sizes, c=caching: c if c and sizes[-1] else ("none", rows)pair, compiled = operands(format, rng), jax.jit(workload)
+        cpu.caching = lambda rows, *sizes, c=caching: c if c and sizes[-1] else ("none", rows)
+        pair, compiled = operands(format, rng), jax.jit(workload)
         with js.on_error("nan"), js.kernels("native"):
             result = jax.block_until_ready(compiled(*pair))
             for _ in range(150 if mode == "garbage" else 0):

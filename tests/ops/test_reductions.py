@@ -101,7 +101,7 @@ def test_transformations(name):
 )
 def test_transformations_with_sparse_results(name, method, axis):
     function = operator.methodcaller(method, axis)
-    check(function, function, TENSORS[name](dense((3, 5, 4), density=0.8)))
+    check(lambda a: function(a), function, TENSORS[name](dense((3, 5, 4), density=0.8)))
 
 
 def test_gradients_at_stored_zeros_and_beside_infinities():
