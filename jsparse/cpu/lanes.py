@@ -87,16 +87,6 @@ def _reaching(context: Any, b: Any, lanes: int, keys: Any, start: Any, limit: An
 
 
 @intrinsic
-def all_within(_: Any, like: Any, keys: Any, start: Any, count: Any) -> Any:
-    """Whether one vector's worth of keys from `start` on all lie in `0 .. count - 1`."""
-
-    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        return cgutils.is_null(b, _reaching(context, b, like.lanes, *args[1:]))
-
-    return types.boolean(like, keys, WORD, WORD), emit
-
-
-@intrinsic
 def gathered(_: Any, like: Any, table: Any, keys: Any, start: Any) -> Any:
     """`table[keys[start + k]]` in lane `k` of a tile of one vector."""
 
@@ -198,18 +188,21 @@ def store_first(_: Any, view: Any, start: Any, count: Any, tile: Any) -> Any:
     return types.void(view, WORD, WORD, tile), emit
 
 
-@intrinsic
-def where_within(_: Any, tile: Any, keys: Any, start: Any, count: Any, bound: Any) -> Any:
-    """A tile of one vector, with 0 in each of the first `count` lanes whose key is out of range."""
+@intrinsic(prefer_literal=True)
+def are_live(_: Any, keys: Any, bounds: Any, start: Any, count: Any) -> Any:
+    """Whether a constant `count` of slots from `start` on have each key within its bound."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        index = _masked(context, b, ir.VectorType(I32, tile.lanes), *args[1:4])
-        inside = b.icmp_unsigned("<", index, splat(b, b.trunc(args[4], I32), tile.lanes))
-        return cgutils.pack_array(
-            b, [b.select(inside, b.extract_value(args[0], 0), tile.vector(None))]
-        )
+        live = cgutils.true_bit
+        for k in range(len(keys)):
+            key, bound = (b.extract_value(x, k) for x in args[:2])
+            outside = _reaching(context, b, count.literal_value, key, args[2], bound)
+            live = b.and_(live, cgutils.is_null(b, outside))
+        return live
 
-    return tile(tile, keys, WORD, WORD, WORD), emit
+    return types.boolean(keys, bounds, WORD, count), emit
 
 
 @intrinsic
@@ -221,3 +214,17 @@ def count_below(_: Any, keys: Any, start: Any, limit: Any) -> Any:
         return b.zext(b.cttz(reached, cgutils.false_bit), I64)
 
     return WORD(keys, WORD, WORD), emit
+
+
+@intrinsic
+def if_below(_: Any, index: Any, count: Any, tile: Any, other: Any) -> Any:
+    """`tile if index < count else other`, by a mask. Both numbers are small."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        # Given one condition for all lanes, LLVM would branch. So each lane has its own.
+        index, count = (splat(b, b.mul(b.trunc(x, I32), I32(64)), tile.lanes) for x in args[:2])
+        mask = b.icmp_signed("<", b.add(index, lane_numbers(tile.lanes)), count)
+        pairs = zip(tile.split(b, args[2]), tile.split(b, args[3]))
+        return cgutils.pack_array(b, [b.select(mask, *pair) for pair in pairs])
+
+    return tile(WORD, WORD, tile, tile), emit

@@ -7,7 +7,7 @@ import numpy as np
 from jsparse.encoding import Encoding, resolve_format
 from jsparse.interop.sources import Listed, Segmented, Source
 from jsparse.primitives.arrays import Array, both, cast, index_dtype, namespace, to_host, where
-from jsparse.storage import Entries, Pattern, SparseArray, layout_of, walk
+from jsparse.storage import Pattern, SparseArray, layout_of, walk
 from jsparse.storage.batch import map_to_arrays
 
 
@@ -73,10 +73,12 @@ def to_bcoo(a: SparseArray) -> Any:
 
     shape, features = a.layout.shape, a.layout.features
     n_sparse = max((dim + 1 for dim in range(len(shape)) if dim not in features), default=0)
-    seen: list[Entries] = []
+    flags: dict[str, bool] = {}
 
     def member(a: SparseArray) -> tuple[Array, Array]:
-        seen.append(entries := walk(a).explode(range(n_sparse)))
+        entries = walk(a).explode(range(n_sparse))
+        flags["indices_sorted"] = entries.packed and entries.sorted_by == tuple(range(n_sparse))
+        flags["unique_indices"] = entries.distinct
         coords = [
             where(entries.mask, cast(c, index_dtype(*shape)), size)
             for c, size in zip(entries.coords[:n_sparse], shape)
@@ -85,7 +87,4 @@ def to_bcoo(a: SparseArray) -> Any:
         return where(entries.mask, entries.values), indices
 
     buffers = map_to_arrays(member, a)
-    ascend = seen[0].packed and seen[0].sorted_by == tuple(range(n_sparse))
-    return sparse.BCOO(
-        buffers, shape=a.shape, indices_sorted=ascend, unique_indices=seen[0].distinct
-    )
+    return sparse.BCOO(buffers, shape=a.shape, **flags)

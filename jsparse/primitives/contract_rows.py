@@ -163,7 +163,7 @@ class Rows(NamedTuple):
         if cache == "sweep" and not copies:
             parts = min(parts, max(segments // (SHARERS * threads), 1) * threads)
         if name == "gather":
-            results, phases = [*results, *[(parts, *results[0][1:])] * 2, (parts,)], 1 + (parts > 1)
+            results, phases = [*results, (parts, *results[0][1:]), (parts,)], 1 + (parts > 1)
         options = {
             "step": 1 + spec.loose,
             "weighted": weights is not None,

@@ -29,9 +29,12 @@ def expand(positions: Array, slots: int, *, loose: bool = False) -> Array:
     return _expand(positions, slots=slots, loose=loose)[0]
 
 
-def tally(ids: Array, segments: int) -> Array:
-    """The positions that slots with these segment ids have once sorted. Other ids are left out."""
-    return _tally(ids, segments=segments)[0]
+def tally(ids: Array, segments: int, *, in_order: bool = False) -> Array:
+    """The positions that slots with these segment ids have once sorted. Other ids are left out.
+
+    With `in_order`, the slots are known to be sorted already, and those left out to come last.
+    """
+    return _tally(ids, segments=segments, in_order=in_order)[0]
 
 
 def segment_count(positions: Any, loose: bool) -> int:
@@ -90,7 +93,9 @@ class _Tally(Operation):
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         positions = jax.ShapeDtypeStruct((params["segments"] + 1,), np.int32)
-        return cpu.launch(cpu.Kernel("positions.tally"), operands, [positions])
+        return cpu.launch(
+            cpu.Kernel("positions.tally", in_order=params["in_order"]), operands, [positions]
+        )
 
     def work(self, *operands: Any, **params: Any) -> int:
         return super().work(*operands) if params["segments"] > 1 else 0

@@ -126,7 +126,9 @@ def _sorted(entries: Entries, layout: Layout, filled: list[int], one_each: bool)
             if _follows(levels[k:split], levels[:k], entries.sorted_by)
         )
     if ids_ascend and unsorted == lead and (entries.packed or entries.mask is None):
-        return Stream(tally(ids, layout.segments), tuple(keys[lead:]), entries.values)
+        return Stream(
+            tally(ids, layout.segments, in_order=True), tuple(keys[lead:]), entries.values
+        )
     return order(
         ids,
         keys[lead:],

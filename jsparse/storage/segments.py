@@ -101,7 +101,9 @@ def segments_of(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
         positions = None
         if top[0].kind != "dense":
             first = levels[0]
-            positions = tally(where(first.reach.mask, first.coordinate(None), -1), first.size)
+            positions = tally(
+                where(first.reach.mask, first.coordinate(None), -1), first.size, in_order=True
+            )
         for level in below:
             positions = level.descend(positions)
         if positions is None:

@@ -58,7 +58,7 @@ WORKLOADS = [
     ("csr", lambda a, b: js.matmul(a, b, capacity=N * N)),
     ("csr", lambda a, b: (a - b, a * b, js.maximum(a, b), a.asformat("csc"))),
     ("coo", lambda a, b: (a + b, a * b, a.locate(b.entries()[0]))),
-    (UNORDERED, lambda a, b: a.asformat("csr")),
+    (UNORDERED, lambda a, b: (a.asformat("csr"), a.argmax(1))),
 ]
 
 

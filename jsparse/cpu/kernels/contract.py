@@ -4,7 +4,7 @@ All three run over the same term, `weight[e] * row[segment] * tables[0][keys[0][
 each head, and differ in where it goes. An entry with a key out of range is left out. Weights are
 `[heads, slots]`, and the rest `[rows, heads, width]`.
 
-Entries are taken a group at a time, the last group of a segment being filled up with dead ones:
+Entries are taken a group at a time, what a segment's last group has too many being masked:
 sums then overlap in the pipeline, and short segments cost no mispredicted branch.
 
 `cache` says how the rows found by key are kept at hand. With "prefetch" they are asked for ahead.
@@ -26,7 +26,16 @@ from jsparse.cpu.intrinsics import (
 )
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, helper, span
-from jsparse.cpu.lanes import count_below, fold, load_first, push, store_first, totals, where_within
+from jsparse.cpu.lanes import (
+    are_live,
+    count_below,
+    fold,
+    if_below,
+    load_first,
+    push,
+    store_first,
+    totals,
+)
 from jsparse.cpu.machine import VISIT
 from jsparse.cpu.tiles import filler, load, prefetch, store
 
@@ -82,12 +91,12 @@ def gather(
 
     A part that ends inside a segment leaves that sum in `carries`, which phase 1 adds.
     """
-    buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, *[dtype] * 3, INDEX, INDEX)
+    buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX, INDEX)
     full, far, sweeps = filler(dtype, lanes, count), cache == "prefetch", cache == "sweep"
     group = 4 if count <= 2 else 2 if count <= 4 else 1
 
     def kernel(task: Any) -> None:
-        positions, keys, weights, tables, out, carries, spare, carried, cursors = buffers(task)
+        positions, keys, weights, tables, out, carries, carried, cursors = buffers(task)
         phase, part, parts = place(task)
         if phase:
             add_carries(out, carries, carried, part)
@@ -95,56 +104,44 @@ def gather(
         slots, stride, passes = _extent(task)
         first, last, low, high = span(positions, step, slots, part, parts)
         carried[part] = last if step == 1 else len(positions)
-        bounds, zeros = row_counts(tables, stride), starting(spare, part * stride)
-        clear(zeros, 0, stride)  # What a dead entry reads.
+        bounds = row_counts(tables, stride)
         for number in range(passes):
             head, _, offset, columns, sweep = _pass(task, number)
             if sweeps:
                 _fetch_band(task, full(0), starting(tables[0], offset), sweep)
 
-            def is_live(e: int) -> bool:
-                live = True
-                if keyed:
-                    for k in range(keyed):
-                        live = live and within(keys[k][e], bounds[k])
-                return live
-
-            def term(e: int, live: bool) -> Any:
-                weight = choose(live, starting(weights, head * slots + e), zeros)
-                product = full(weight[0] if weighted else live)
+            def term(e: int) -> Any:
+                product = full(weights[head * slots + e] if weighted else 1)
                 if keyed:
                     for k in range(keyed):
                         table = starting(tables[k], offset)
                         if far:
-                            prefetch(
-                                product, table, keys[k][clamp(e + AHEAD, 0, slots - 1)] * stride
-                            )
-                        row = choose(live, starting(table, keys[k][e] * stride), zeros)
-                        product *= load(product, row, 0, columns)
+                            ahead = keys[k][clamp(e + AHEAD, 0, slots - 1)]
+                            prefetch(product, table, ahead * stride)
+                        product *= load(product, table, keys[k][e] * stride, columns)
                 return product
 
             for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
                 e = clamp(positions[step * segment], low, high)
                 end, sums = clamp(positions[step * segment + 1], e, high), full(0)
-                into = choose(
-                    segment < last,
-                    starting(out, segment * stride),
-                    starting(carries, part * stride),
-                )
+                into = starting(carries, part * stride)
+                into = choose(segment < last, starting(out, segment * stride), into)
                 if sweeps:
                     e, end = _visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
-                    sums = load(sums, choose(sweep > 0, into, zeros), offset, columns)
+                    sums = load(sums, into, offset, columns) if sweep else sums
                 while e < end:
-                    partial, whole = full(-0.0), end - e >= group + (group > 1 and not sweeps)
-                    for j in range(group):
-                        whole = whole and is_live(e + j)
-                    if whole:
-                        for j in range(group):
-                            partial += term(e + j, True)
+                    if not (e + group <= slots and are_live(keys, bounds, e, group)):
+                        if are_live(keys, bounds, e, 1):
+                            sums += term(e)
+                        e += 1
+                        continue
+                    partial = term(e)
+                    if group == 1 or end - e >= group + (not sweeps):
+                        for j in range(1, group):
+                            partial += term(e + j)
                     else:
-                        for j in range(group if group > 1 else 0):
-                            slot = choose(e + j < end, e + j, e)
-                            partial += term(slot, (e + j < end) & is_live(slot))
+                        for j in range(1, group):
+                            partial = if_below(j, end - e, partial + term(e + j), partial)
                     sums += partial
                     e += group
                 store(into, offset, columns, sums)
@@ -207,11 +204,9 @@ def scatter(
                         ahead = targets[clamp(e + AHEAD, 0, slots - 1)] - top
                         ahead = choose(within(ahead, bottom - top), ahead, 0)
                         prefetch(row, into, ahead * stride + offset)
-                    live = within(targets[e] - top, bottom - top)
-                    if keyed:
-                        for k in range(keyed):
-                            live &= within(keys[k][e], bounds[k])
-                    if not live:
+                    if not (
+                        within(targets[e] - top, bottom - top) and are_live(keys, bounds, e, 1)
+                    ):
                         continue
                     term = row * full(weights[head * slots + e] if weighted else 1)
                     if keyed:
@@ -255,30 +250,26 @@ def sample(
             if tile + sweep == 0:
                 clear_outside(dots, low, high, slots, part, parts)
 
-            def finish(row: Any, e: int, n: int) -> None:
+            def finish(row: Any, e: int, n: int, alone: bool) -> None:
+                """Stores the first `n` of a group; with `alone`, every place reads entry `e`."""
                 folded = full_group(0)
                 for j in range(group):
-                    term, slot = row, choose(j < n, e + j, e)
+                    term = row
                     if keyed:
                         for k in range(keyed):
                             table = starting(tables[k], offset)
                             if far:
-                                prefetch(
-                                    term,
-                                    table,
-                                    keys[k][clamp(e + j + AHEAD, 0, slots - 1)] * stride,
-                                )
-                            key = choose(within(keys[k][slot], bounds[k]), keys[k][slot], 0)
-                            term *= load(term, table, key * stride, columns)
+                                ahead = keys[k][clamp(e + j + AHEAD, 0, slots - 1)]
+                                prefetch(term, table, ahead * stride)
+                            term *= load(
+                                term, table, keys[k][e if alone else e + j] * stride, columns
+                            )
                     folded = push(folded, fold(term, columns))
                 result = totals(folded)
                 if tile:
                     result += load_first(result, dots, e, n)
                 if weighted and is_last_tile:
                     result *= load_first(result, weights, head * slots + e, n)
-                if keyed:
-                    for k in range(keyed):
-                        result = where_within(result, keys[k], e, n, bounds[k])
                 store_first(dots, e, n, result)
 
             for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
@@ -288,10 +279,18 @@ def sample(
                     e, end = _visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
                 if rowed:
                     row = load(row, rows, segment * stride + offset, columns)
-                while end - e >= group + (not sweeps):
-                    finish(row, e, group)
+                while end - e >= group + (not sweeps) and are_live(keys, bounds, e, group):
+                    finish(row, e, group, False)
                     e += group
-                if e < end:
-                    finish(row, e, end - e)
+                while e < end:
+                    if e + group <= slots and are_live(keys, bounds, e, group):
+                        finish(row, e, clamp(end - e, 0, group), False)
+                        e += group
+                        continue
+                    if are_live(keys, bounds, e, 1):
+                        finish(row, e, 1, True)
+                    else:
+                        dots[e] = 0
+                    e += 1
 
     return kernel

@@ -46,8 +46,11 @@ def expand(loose: bool) -> Body:
     return scattered if loose else contiguous
 
 
-def tally() -> Body:
-    """`positions[s]` is how many ids lie in `0 .. s - 1`."""
+def tally(in_order: bool) -> Body:
+    """`positions[s]` is how many ids lie in `0 .. s - 1`.
+
+    Ids in order only note where each run ends, so that no step waits for the one before.
+    """
     buffers = unpacker(INDEX, INDEX)
 
     def kernel(task: Any) -> None:
@@ -56,10 +59,14 @@ def tally() -> Body:
             positions[segment] = 0
         for slot in range(len(ids)):
             if within(ids[slot], len(positions) - 1):
-                positions[ids[slot] + 1] += 1
+                positions[ids[slot] + 1] = slot + 1 if in_order else positions[ids[slot] + 1] + 1
         count = 0
         for segment in range(len(positions)):
-            count += positions[segment]
+            count = (
+                clamp(positions[segment], count, len(ids))
+                if in_order
+                else count + positions[segment]
+            )
             positions[segment] = count
 
     return kernel

@@ -9,7 +9,7 @@ from typing import Any
 from jsparse.cpu.intrinsics import clamp, place, scratch, starting, unpacker, within
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import add_carries, span
-from jsparse.cpu.lanes import all_within, first_of, fold, gathered, total
+from jsparse.cpu.lanes import are_live, first_of, fold, gathered, total
 from jsparse.cpu.tiles import filler, load, store
 
 BLOCK = 2048
@@ -41,7 +41,7 @@ def dot(dtype: str, lanes: int, count: int, keyed: int) -> Body:
             while done + step <= n:
                 terms = load(full_step(0), weights, start + done, step)
                 if keyed:
-                    if not all_within(terms, keys, start + done, len(x)):
+                    if not are_live(keyed_by, (len(x),), start + done, step):
                         break
                     terms *= gathered(terms, x, keys, start + done)
                 store(block, done, step, terms)
