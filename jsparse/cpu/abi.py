@@ -70,7 +70,7 @@ def offset(path: str) -> int:
 # Our own records are arrays of 64-bit words, indexed by these names.
 
 # What a call's one attribute holds; the kernel's run-time sizes follow.
-KERNEL, PHASES, PARTS, RESULT_RANK, SIZES = range(5)
+KERNEL, PHASES, PARTS, RESULT_RANK, SPOILED, SPOILED_ITEMSIZE, SIZES = range(7)
 MAX_SIZES = 8
 
 # One call, shared between threads. Each counter has a cache line of its own.

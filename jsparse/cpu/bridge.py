@@ -29,6 +29,7 @@ def launch(
     parts: int = 1,
     phases: int = 1,
     sizes: Sequence[int] = (),
+    spoils: bool = False,
 ) -> list[Any]:
     """Calls a kernel for one member; under `vmap`, for all members in one call.
 
@@ -38,10 +39,13 @@ def launch(
         results: The shapes and dtypes of those that it writes, 32 bits or more an element.
             They start uninitialised.
         sizes: Integers that it is handed.
+        spoils: Whether a member whose first operand begins with -1 gets a first result of NaN.
     """
     config = np.zeros(abi.SIZES + abi.MAX_SIZES, np.int64)
     config[[abi.PHASES, abi.PARTS, abi.RESULT_RANK]] = phases, parts, len(results[0].shape)
     config[abi.SIZES : abi.SIZES + len(sizes)] = sizes
+    if spoils:
+        config[[abi.SPOILED, abi.SPOILED_ITEMSIZE]] = len(operands), results[0].dtype.itemsize
     if not any(isinstance(x, jax.Array) for x in operands):
         config[abi.KERNEL] = _address(kernel)
         return _run_on_host(config, operands, results)

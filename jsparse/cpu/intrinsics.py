@@ -54,6 +54,23 @@ def call(_: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
 
 
 @intrinsic
+def all_bits_set(_: Any, address: Any) -> Any:
+    """Whether the 32 bits at an address are all 1."""
+    return types.boolean(WORD), lambda c, b, s, a: b.icmp_signed(
+        "==", b.load(b.inttoptr(a[0], I32.as_pointer())), I32(-1)
+    )
+
+
+@intrinsic
+def set_all_bits(_: Any, address: Any, count: Any) -> Any:
+    """Sets every bit of `count` bytes, which makes floats of any width NaN."""
+    byte = ir.IntType(8)
+    return types.void(WORD, WORD), lambda c, b, s, a: cgutils.memset(
+        b, b.inttoptr(a[0], byte.as_pointer()), a[1], byte(-1)
+    )
+
+
+@intrinsic
 def services(_: Any) -> Any:
     """The address of the process's table of addresses."""
 

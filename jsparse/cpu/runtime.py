@@ -8,7 +8,17 @@ if the pool never lends a thread.
 from collections.abc import Callable
 
 from jsparse.cpu import abi
-from jsparse.cpu.intrinsics import call, fetch_add, observe, peek, poke, services, stack_words
+from jsparse.cpu.intrinsics import (
+    all_bits_set,
+    call,
+    fetch_add,
+    observe,
+    peek,
+    poke,
+    services,
+    set_all_bits,
+    stack_words,
+)
 
 
 def _word(path: str) -> int:
@@ -77,7 +87,14 @@ def work() -> Callable[[int], int]:
                 spins += 1
                 if spins > SPINS_BEFORE_YIELD:
                     call(peek(services(), abi.YIELD), 0, 0, 0)
-            call(peek(config, abi.KERNEL), task, 0, 0)
+            first, itemsize = task + 8 * abi.TASK_BUFFERS, peek(config, abi.SPOILED_ITEMSIZE)
+            if not (itemsize and all_bits_set(peek(first, 0) + 4 * peek(first, 1))):
+                call(peek(config, abi.KERNEL), task, 0, 0)
+            elif phase == 0 and claimed % parts == 0:
+                result = first + 24 * peek(config, abi.SPOILED)
+                set_all_bits(
+                    peek(result, 0) + itemsize * peek(result, 1), itemsize * peek(result, 2)
+                )
             fetch_add(job, abi.DONE, 1)
         if fetch_add(job, abi.OWNERS, -1) == 1:
             call(peek(services(), abi.FREE), job, 0, 0)

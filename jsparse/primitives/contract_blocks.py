@@ -9,7 +9,15 @@ import jax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, where
-from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, Term, aligned, row_of_entries
+from jsparse.primitives.contraction_spec import (
+    ENTRY,
+    SEGMENT,
+    Spec,
+    Term,
+    aligned,
+    row_of_entries,
+    with_mark,
+)
 from jsparse.primitives.order import order
 
 
@@ -51,6 +59,8 @@ def contract(
             False,
         )
 
+    if segments is not positions:
+        segments = with_mark(segments, positions[0] == -1)
     inner = [label for label in a_term.labels if label in b_term.labels]
     rows, columns = ([x for x in term.labels if x not in inner] for term in (a_term, b_term))
     n_rows, n_inner, width = (
@@ -68,6 +78,7 @@ def contract(
         [jax.ShapeDtypeStruct((spec.out_shape[0], *(sizes[x] for x in rows + columns)), a.dtype)],
         parts=site.parts(spec.slots * n_rows * n_inner * (1 + width // 16)),
         sizes=(n_rows, n_inner, width, tiles, *((1, n_rows) if transposed else (n_inner, 1))),
+        spoils=True,
     )
     result = aligned(result, rows + columns, spec.out.labels)
     if spec.out.access == ENTRY and factors:

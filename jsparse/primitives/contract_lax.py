@@ -24,7 +24,10 @@ def contract(
     """One member's result."""
     terms, shapes = (*spec.operands, spec.out), [x.shape for x in operands] + [spec.out_shape]
     slots = spec.slots
-    result = jnp.zeros(spec.out_shape, operands[0].dtype)
+    blank = jnp.zeros((), operands[0].dtype)
+    if jnp.issubdtype(blank.dtype, jnp.inexact):
+        blank = where(jnp.all(positions[:1] != -1), blank, jnp.nan)
+    result = jnp.full(spec.out_shape, blank)
     if not (slots and all(map(math.prod, shapes))):
         return result
     rows = {term.access: shape[0] for term, shape in zip(terms, shapes)}
@@ -53,7 +56,7 @@ def contract(
         ]
         products = _products(read, spec)
         if spec.out.access == ENTRY:
-            return lax.dynamic_update_slice_in_dim(result, where(live, products), start, 0)
+            return lax.dynamic_update_slice_in_dim(result, where(live, products) + blank, start, 0)
         live &= slot >= number * chunk  # The last chunk overlaps the one before.
         target = where(live, here[spec.out.access], -1)
         return result.at[target].add(products, mode="drop", wrap_negative_indices=False)

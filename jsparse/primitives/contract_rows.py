@@ -99,7 +99,12 @@ class Rows(NamedTuple):
             self._types([shape, (parts, 1), (parts,)]),
         )
         return cpu.launch(
-            kernel, self._term(weights, rows), results, parts=parts, phases=1 + (parts > 1)
+            kernel,
+            self._term(weights, rows),
+            results,
+            parts=parts,
+            phases=1 + (parts > 1),
+            spoils=True,
         )[0]
 
     def _scatter(self, weights: Array, rows: Operands, key: int, shape: tuple[int, ...]) -> Array:
@@ -184,7 +189,9 @@ class Rows(NamedTuple):
             copies,
         )
         kernel = cpu.Kernel(f"contract.{name}", **tile, **options)
-        return cpu.launch(kernel, operands, types, parts=parts, phases=phases, sizes=sizes)[0]
+        return cpu.launch(
+            kernel, operands, types, parts=parts, phases=phases, sizes=sizes, spoils=True
+        )[0]
 
 
 def _by_access(operands: Operands, access: int) -> tuple[Array, Operands]:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
-from jsparse.primitives.arrays import Array, arange
+from jsparse.primitives.arrays import Array, arange, namespace
 from jsparse.primitives.plan import Plan
 from jsparse.primitives.positions import expand
 
@@ -30,7 +31,8 @@ class Spec(NamedTuple):
     """`out[row, features] += the product of the operands' rows`, for every live entry.
 
     An entry is live if it lies in a segment and each of its keys is in range for the terms that
-    use it. Every key is used.
+    use it. Every key is used. If the first position is -1, the pattern is known to have lost
+    entries, and a floating result is NaN.
     """
 
     operands: tuple[Term, ...]
@@ -52,6 +54,13 @@ def row_of_entries(access: int, spec: Spec, positions: Array, keys: Sequence[Arr
     if access == ENTRY:
         return arange(spec.slots, positions)
     return expand(positions, spec.slots, loose=spec.loose) if access == SEGMENT else keys[access]
+
+
+def with_mark(positions: Array, marked: Array) -> Array:
+    """Positions that begin with -1 if, and only if, `marked`."""
+    xp = namespace(positions, marked)
+    first = arange(len(positions), positions, marked) == 0
+    return xp.where(first & marked, np.array(-1, positions.dtype), xp.maximum(positions, 0))
 
 
 def aligned(x: Array, own: Sequence[int], order: Sequence[int]) -> Array:

@@ -14,7 +14,6 @@ import numpy as np
 
 from jsparse.primitives.arrays import Array, arange, is_traced, to_host, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.settings import error_setting
 from jsparse.storage.array import SparseArray
 
 
@@ -67,11 +66,6 @@ def inheriting(function: Callable[..., Any], *, values: bool = False) -> Callabl
         return jax.tree.map(spoiled, result, is_leaf=_is_sparse)
 
     return wrapped
-
-
-def expects_marks() -> bool:
-    """Whether a check traced now could fail without raising."""
-    return error_setting.value != "raise" or jax.device_count() > 1
 
 
 def _is_sparse(x: Any) -> bool:

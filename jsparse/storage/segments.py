@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jsparse.primitives.arrays import Array, arange, index_dtype, namespace, ravel, take, where
+from jsparse.primitives.contraction_spec import with_mark
 from jsparse.primitives.plan import Plan
 from jsparse.primitives.positions import bounds, tally
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import is_windowed, walk, window_of
+from jsparse.storage.marks import inherited
 
 
 class Segments(NamedTuple):
@@ -54,6 +56,10 @@ def access_to(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
 
 def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
     segments, entries = segments_of(a, used), walk(a)
+    marked = inherited("", a).flag
+    in_place = not segments.loose and any(segments.positions is x for x in a.pattern.positions)
+    if marked is not None and not (in_place and a.layout.is_stream):
+        segments = segments._replace(positions=with_mark(segments.positions, marked))
     keyed = list(dict.fromkeys(dims for dims in used if dims != frozenset(segments.dims)))
     if not (segments.exact or keyed):  # Only a key can leave an entry out.
         keyed = list(used[:1]) or [frozenset()]

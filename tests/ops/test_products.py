@@ -12,7 +12,7 @@ from jax.test_util import check_grads
 
 import jsparse as js
 from jsparse.ops.products.contraction import contract
-from tests.formats import FORMATS, assert_equal, batch_of, check, dense, table
+from tests.formats import FORMATS, LOOSE, assert_equal, batch_of, check, dense, table
 
 RNG = np.random.default_rng(0)
 
@@ -251,3 +251,18 @@ def test_mismatched_shapes_are_named():
         js.eye(2) @ jnp.ones(3)
     with pytest.raises(ValueError, match="but a has shape"):
         js.sddmm(js.eye(2), jnp.ones((3, 1)), jnp.ones((1, 2)))
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", LOOSE, js.bsr(2, 2)], ids=str)
+def test_only_the_member_that_lost_entries_gives_nan(format, lowering):
+    ms, x = np.stack([np.ones((4, 6), "f4"), np.eye(4, 6, dtype="f4")]), normal(6, 3)
+    with js.on_error("nan"):
+        batch = js.asarray(ms, format, n_batch=1, capacity=4)
+
+    @jax.jit
+    def results(a, v, x):
+        y, pull_back = jax.vjp(lambda v, x: a.with_values(v) @ x, v, x)
+        return y, a.with_values(v) @ x[:, 0], *pull_back(jnp.ones_like(y))
+
+    found = jax.vmap(results, (0, 0, None))(batch, np.ones(batch.values.shape, "f4"), x)
+    assert all(np.isnan(r[0]).all() and np.isfinite(r[1]).all() for r in found)

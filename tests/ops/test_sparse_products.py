@@ -58,7 +58,10 @@ def test_rows_or_columns_are_one_kernel_call(format):
 
     a, b = js.asarray(X, format), js.asarray(Y, format)
     with js.kernels("native"):
-        (equation,) = jax.make_jaxpr(f)(a, b).eqns
+        heavy = ("jsparse", "sort", "gather", "scatter")  # The rest hands a fault's mark on.
+        (equation,) = [
+            e for e in jax.make_jaxpr(f)(a, b).eqns if e.primitive.name.startswith(heavy)
+        ]
         assert_equal(jax.jit(f)(a, b), X @ Y)
     assert equation.primitive.name == "jsparse_product"
 
