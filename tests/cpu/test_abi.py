@@ -11,6 +11,8 @@ from jsparse.cpu import abi
 
 HEADER = re.sub(r"//.*", "", (Path(jax.ffi.include_dir()) / "xla/ffi/api/c_api.h").read_text())
 
+HEADER = HEADER.replace("XLA_FFI_InternalExtension", "XLA_FFI_Extension_Base")  # Its newer name.
+
 
 def c_type(declared):
     if "*" in declared or declared in ("size_t", "int64_t"):
@@ -48,6 +50,9 @@ def test_fields_lie_where_the_header_says(name):
 
 
 def test_constants():
+    # The handlers take any extension on a call frame for the version query, the only kind there is.
+    (kinds,) = re.findall(r"enum {([^}]*)} XLA_FFI_Extension\w*_Type;", HEADER)[:1]
+    assert re.fullmatch(rf"\s*\w+_Metadata = {abi.METADATA_EXTENSION},\s*", kinds)
     assert re.search(rf"XLA_FFI_Error_Code_INVALID_ARGUMENT = {abi.INVALID_ARGUMENT},", HEADER)
     assert re.search(rf"#define XLA_FFI_API_MAJOR {abi.API_MAJOR}\b", HEADER)
     assert int(re.search(r"#define XLA_FFI_API_MINOR (\d+)", HEADER)[1]) >= abi.API_MINOR
