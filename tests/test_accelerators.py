@@ -95,10 +95,11 @@ def test_accelerators_take_products_in_few_large_steps():
     products = jax.jit(
         lambda a, x: (a @ x, a.T @ x, js.sddmm(a, x, x.T), js.softmax(a), a.asformat("csc"))
     )
-    loops = {
-        platform: jax.export.export(products, platforms=[platform])(a, x)
-        .mlir_module()
-        .count("stablehlo.while")
-        for platform in ("cpu", "cuda", "tpu")
-    }
-    assert loops == {"cpu": 3, "cuda": 0, "tpu": 0}
+
+    def loops(platform):
+        text = jax.export.export(products, platforms=[platform])(a, x).mlir_module()
+        # JAX spells out its own composite operations, such as cumsum, which compilers replace.
+        ours = [f for f in text.split("func.func") if not f.startswith(" private @chlo.")]
+        return "".join(ours).count("stablehlo.while")
+
+    assert [loops(platform) for platform in ("cpu", "cuda", "tpu")] == [3, 0, 0]
