@@ -26,6 +26,7 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand, tally
 from jsparse.primitives.stream import Stream, run_starts
+from jsparse.primitives.winners import worst
 from jsparse.storage import Entries
 
 
@@ -155,7 +156,7 @@ def extreme(groups: Groups, mode: str, stored: bool) -> Array:
 
 
 def _extreme(groups: Groups, mode: str, stored: bool) -> Array:
-    best = groups.combine(groups.values, mode, _worst(groups.values.dtype, mode))
+    best = groups.combine(groups.values, mode, worst(groups.values.dtype, mode))
     if stored:
         return where(groups.counts > 0, best)
     with_zero = getattr(jnp, f"{mode}imum")(best, jnp.zeros_like(best))
@@ -179,16 +180,6 @@ def _shared_extreme_jvp(
     return best, groups.combine(where(tied, change), "add") / jnp.maximum(ties, 1).astype(
         best.dtype
     )
-
-
-def _worst(dtype: np.dtype, mode: str) -> Any:
-    """The identity of "max" or "min"."""
-    if dtype.kind == "b":
-        return mode == "min"
-    if jnp.issubdtype(dtype, jnp.integer):
-        return jnp.iinfo(dtype).max if mode == "min" else jnp.iinfo(dtype).min
-    far = np.inf if mode == "min" else -np.inf
-    return complex(far, far) if dtype.kind == "c" else far
 
 
 def first_extreme(groups: Groups, mode: str, stored: bool) -> Array:
