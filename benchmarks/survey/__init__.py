@@ -1,0 +1,1 @@
+"""Every public operation, across formats, transformations, dtypes, sizes and patterns."""
