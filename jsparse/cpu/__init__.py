@@ -9,7 +9,7 @@ import numpy as np
 from jsparse.cpu.bridge import launch
 from jsparse.cpu.compiler import Kernel
 from jsparse.cpu.failure import fail
-from jsparse.cpu.machine import Site, caching, segment_tile, tiling, whole_vectors
+from jsparse.cpu.machine import Site, caching, lane_count, segment_tile, tiling, whole_vectors
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -19,6 +19,7 @@ __all__ = [
     "Site",
     "caching",
     "fail",
+    "lane_count",
     "launch",
     "segment_tile",
     "tiling",

@@ -30,6 +30,7 @@ def launch(
     phases: int = 1,
     sizes: Sequence[int] = (),
     spoils: bool = False,
+    in_place: bool = False,
 ) -> list[Any]:
     """Calls a kernel for one member; under `vmap`, for all members in one call.
 
@@ -40,6 +41,7 @@ def launch(
             They start uninitialised.
         sizes: Integers that it is handed.
         spoils: Whether a member whose first operand begins with -1 gets a first result of NaN.
+        in_place: Whether the first result starts as the last operand. Inside XLA only.
     """
     config = np.zeros(abi.SIZES + abi.MAX_SIZES, np.int64)
     config[[abi.PHASES, abi.PARTS, abi.RESULT_RANK]] = phases, parts, len(results[0].shape)
@@ -51,8 +53,12 @@ def launch(
         return _run_on_host(config, operands, results)
     config[abi.KERNEL] = _register(kernel)
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
-    call = jax.ffi.ffi_call(kernel.name, types, vmap_method="expand_dims")
-    return list(call(*operands, config=config))
+    aliases = {len(operands) - 1: 0} if in_place else None
+    call = jax.ffi.ffi_call(
+        kernel.name, types, vmap_method="expand_dims", input_output_aliases=aliases
+    )
+    # Kernels read flat buffers, and XLA would compute an operand once more for each new shape.
+    return list(call(*(x if in_place else x.squeeze() for x in operands), config=config))
 
 
 def _address(kernel: Kernel) -> int:

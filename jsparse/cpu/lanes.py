@@ -81,6 +81,8 @@ def first_of(_: Any, tile: Any, count: Any, other: Any) -> Any:
 def _reaching(context: Any, b: Any, lanes: int, keys: Any, start: Any, limit: Any) -> Any:
     """A bit for each of `lanes` keys from `start` on: whether it lies outside `0 .. limit - 1`."""
     place = address_in(context, b, keys, start, lanes)
+    # Hiding the address keeps LLVM from taking single keys out of this vector: loads are faster.
+    place = b.asm(ir.FunctionType(place.type, [place.type]), "", "=r,0", [place], False)
     index = b.load(b.bitcast(place, ir.VectorType(I32, lanes).as_pointer()), align=4)
     outside = b.icmp_unsigned(">=", index, splat(b, b.trunc(limit, I32), lanes))
     return b.bitcast(outside, ir.IntType(lanes))
@@ -142,7 +144,7 @@ def totals(_: Any, group: Any) -> Any:
     return Tile(group.dtype, group.rows, 1)(group), emit
 
 
-def _masked(
+def masked(
     context: Any, b: Any, vector: Any, view: Any, start: Any, count: Any, value: Any = None
 ) -> Any:
     """Loads, or stores `value` to, the first `count` lanes of a vector."""
@@ -174,7 +176,7 @@ def _masked(
 def load_first(_: Any, like: Any, view: Any, start: Any, count: Any) -> Any:
     """`view[start : start + count]` and then zeros, as a tile of one vector."""
     return like(like, view, WORD, WORD), lambda c, b, s, a: cgutils.pack_array(
-        b, [_masked(c, b, like.vector, *a[1:])]
+        b, [masked(c, b, like.vector, *a[1:])]
     )
 
 
@@ -183,7 +185,7 @@ def store_first(_: Any, view: Any, start: Any, count: Any, tile: Any) -> Any:
     """`view[start : start + count]` from the first lanes of a tile of one vector."""
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        _masked(context, b, tile.vector, args[0], args[1], args[2], b.extract_value(args[3], 0))
+        masked(context, b, tile.vector, args[0], args[1], args[2], b.extract_value(args[3], 0))
 
     return types.void(view, WORD, WORD, tile), emit
 

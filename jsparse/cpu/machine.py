@@ -42,10 +42,15 @@ def _vector_registers(dtype: Any) -> tuple[int, int]:
     return size // np.dtype(dtype).itemsize, count
 
 
+def lane_count(dtype: Any) -> int:
+    """How many numbers a vector register holds."""
+    return _vector_registers(dtype)[0]
+
+
 def whole_vectors(width: int, dtype: Any) -> int:
     """The next width whose rows are made of aligned vectors."""
-    lanes = min(_vector_registers(dtype)[0], 1 << (width - 1).bit_length())
-    return -(-width // lanes) * lanes
+    vector = min(lane_count(dtype), 1 << (width - 1).bit_length())
+    return -(-width // vector) * vector
 
 
 def tiling(

@@ -11,6 +11,7 @@ from jsparse.cpu import abi
 from jsparse.cpu.intrinsics import (
     all_bits_set,
     call,
+    clamp,
     fetch_add,
     observe,
     peek,
@@ -48,6 +49,7 @@ ERROR_DESTROY = _word("Api.XLA_FFI_Error_Destroy")
 
 HUGE_PAGE, MADV_HUGEPAGE = 2 << 20, 14
 SPINS_BEFORE_YIELD = 20_000
+MOST_CLAIMS = 256  # In a phase. Many small members are claimed several at a time.
 
 
 def work() -> Callable[[int], int]:
@@ -60,30 +62,38 @@ def work() -> Callable[[int], int]:
             peek(job, abi.N_BUFFERS),
         )
         parts = peek(config, abi.PARTS)
-        per_phase = peek(job, abi.MEMBERS) * parts
+        per_phase = clamp(peek(job, abi.MEMBERS) * parts, 1, peek(job, abi.TASKS))
         task = stack_words(abi.TASK_BUFFERS + 3 * n_buffers)
         poke(task, abi.TASK_CONFIG, config)
+        at_once, claimed, stop, finished = 1 + per_phase // MOST_CLAIMS, 0, 0, 0
         while True:
-            claimed = fetch_add(job, abi.NEXT, 1)
-            if claimed >= peek(job, abi.TASKS):
-                break
-            phase = claimed // per_phase
+            if claimed == stop or claimed % per_phase == 0:
+                if finished:
+                    fetch_add(job, abi.DONE, finished)
+                finished = 0
+            if claimed == stop:
+                claimed = fetch_add(job, abi.NEXT, at_once)
+                stop = clamp(claimed + at_once, claimed, peek(job, abi.TASKS))
+                if claimed == stop:
+                    break
+            phase, member = claimed // per_phase, claimed % per_phase // parts
             poke(task, abi.TASK_PHASE, phase)
             poke(task, abi.TASK_PART, claimed % parts)
             k = 0
             while k < n_buffers:
                 buffer = job + 8 * (abi.BATCH + n_batch + k * (2 + n_batch))
-                member, start, axis = claimed % per_phase // parts, 0, n_batch - 1
-                while axis >= 0:
-                    start += member % peek(job, abi.BATCH + axis) * peek(buffer, 2 + axis)
-                    member //= peek(job, abi.BATCH + axis)
+                outer, start, axis = member, 0, n_batch - 1
+                while axis > 0:
+                    start += outer % peek(job, abi.BATCH + axis) * peek(buffer, 2 + axis)
+                    outer //= peek(job, abi.BATCH + axis)
                     axis -= 1
+                start += outer * peek(buffer, 2) if n_batch else 0
                 poke(task, abi.TASK_BUFFERS + 3 * k, peek(buffer, 0))
                 poke(task, abi.TASK_BUFFERS + 3 * k + 1, start)
                 poke(task, abi.TASK_BUFFERS + 3 * k + 2, peek(buffer, 1))
                 k += 1
             spins = 0
-            while observe(job, abi.DONE) < phase * per_phase:
+            while phase and observe(job, abi.DONE) < phase * per_phase:
                 spins += 1
                 if spins > SPINS_BEFORE_YIELD:
                     call(peek(services(), abi.YIELD), 0, 0, 0)
@@ -95,7 +105,7 @@ def work() -> Callable[[int], int]:
                 set_all_bits(
                     peek(result, 0) + itemsize * peek(result, 1), itemsize * peek(result, 2)
                 )
-            fetch_add(job, abi.DONE, 1)
+            claimed, finished = claimed + 1, finished + 1
         if fetch_add(job, abi.OWNERS, -1) == 1:
             call(peek(services(), abi.FREE), job, 0, 0)
         return 0

@@ -122,18 +122,20 @@ def _arithmetic(instruction: str, *operators: Any) -> None:
         return lambda a, b: a if isinstance(a, Tile) and a == b else None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(*(signature.return_type.split(builder, x) for x in args))
-        return cgutils.pack_array(
-            builder, [getattr(builder, instruction)(*p, flags=FLAGS) for p in pairs]
-        )
+        kind = signature.return_type
+        name, flags = (instruction, ()) if kind.element == I32 else (f"f{instruction}", FLAGS)
+        pairs = zip(*(kind.split(builder, x) for x in args))
+        return cgutils.pack_array(builder, [getattr(builder, name)(*p, flags=flags) for p in pairs])
 
     for function in operators:
         type_callable(function)(typer)
         lower_builtin(function, Tile, Tile)(emit)
 
 
-_arithmetic("fadd", operator.add, operator.iadd)
-_arithmetic("fmul", operator.mul, operator.imul)
+_arithmetic("add", operator.add, operator.iadd)
+_arithmetic("sub", operator.sub)
+_arithmetic("mul", operator.mul, operator.imul)
+_arithmetic("div", operator.truediv)
 
 
 @intrinsic
@@ -153,6 +155,21 @@ def keep_best(_: Any, best: Any, owners: Any, candidate: Any, slot: Any, maximum
         return context.make_tuple(b, result, [cgutils.pack_array(b, x) for x in (kept, slots)])
 
     return result(best, owners, candidate, WORD, types.boolean), emit
+
+
+@intrinsic
+def won_by(_: Any, slot: Any, owners: Any, tile: Any) -> Any:
+    """`tile` where `owners` holds `slot`, and 0 elsewhere."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        number = splat(b, b.trunc(args[0], I32), tile.lanes)
+        pairs = zip(tile.split(b, args[1]), tile.split(b, args[2]))
+        return cgutils.pack_array(
+            b,
+            [b.select(b.icmp_signed("==", own, number), x, tile.vector(None)) for own, x in pairs],
+        )
+
+    return tile(WORD, owners, tile), emit
 
 
 @intrinsic
@@ -200,8 +217,20 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def magnitudes(_: Any, tile: Any) -> Any:
+    """`abs` of a tile of one vector, but 0 for `-inf`."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        x = b.extract_value(args[0], 0)
+        finite = b.fcmp_ordered(">", x, tile.vector([-math.inf] * tile.lanes))
+        return cgutils.pack_array(b, [b.select(finite, larger(b, x, b.fneg(x)), tile.vector(None))])
+
+    return tile(tile), emit
+
+
+@intrinsic
 def exp(_: Any, tile: Any) -> Any:
-    """`e ** x` for a tile of one vector with no `x` above 0; 0 where that is not a normal number.
+    """`e ** x` for a tile of one vector, short of overflow; 0 where that is not a normal number.
 
     It is `2 ** n * e ** r`, with `r = x - n * ln 2` small enough for a Taylor series.
     """

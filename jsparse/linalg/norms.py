@@ -1,13 +1,16 @@
 """NumPy's vector and matrix norms."""
 
+import functools
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jsparse.ops.inputs import as_axes, require_sparse
+from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.primitives.arrays import Array, accumulator
 from jsparse.storage import SparseArray
 
@@ -83,10 +86,11 @@ def _extreme(x: Any, sign: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
 def _p_norm(a: SparseArray, p: float, axes: tuple[int, ...], keepdims: bool) -> Any:
     if p == 1:
         return a.sum(axes, keepdims=keepdims)
-    total = a.map(_power(p)).sum(axes, keepdims=keepdims)
+    total = map_arithmetic(_power(p), a, name="norm").sum(axes, keepdims=keepdims)
     return total.map(_power(1 / p)) if isinstance(total, SparseArray) else _power(1 / p)(total)
 
 
+@functools.lru_cache(maxsize=64)
 def _power(p: float) -> Callable[[Array], Array]:
     """`x ** p`, which is 0 with slope 0 at 0."""
 
@@ -94,4 +98,4 @@ def _power(p: float) -> Callable[[Array], Array]:
         safe = jnp.where(x == 0, 1, x)
         return jnp.where(x == 0, 0, jnp.sqrt(safe) if p == 0.5 else safe ** (2 if p == 2 else p))
 
-    return power
+    return jax.jit(power, inline=True)

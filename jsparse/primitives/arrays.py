@@ -105,6 +105,11 @@ def both(a: Array, b: Array) -> Array:
     return b if a is None else a if b is None else a & b
 
 
+def in_range(x: Array, size: int) -> Array:
+    """Where integers of any dtype lie in `0 .. size - 1`."""
+    return (x >= 0) & (x <= min(size - 1, np.iinfo(x.dtype).max)) if size else x != x
+
+
 def take(x: Array, index: Array) -> Array:
     """`x[index]` along the first axis, with indices clipped. None is all: an index or a mask."""
     if index is None or x is None:

@@ -16,8 +16,8 @@ from jsparse.primitives.contraction_spec import (
     Term,
     aligned,
     row_of_entries,
-    with_mark,
 )
+from jsparse.primitives.marks import with_mark
 from jsparse.primitives.order import order
 
 

@@ -12,6 +12,7 @@ from jax import lax
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, where
 from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, aligned
+from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.positions import bounds, expand
 
 # Elements in a chunk's largest temporary: what a core's cache holds, or what fills an accelerator.
@@ -24,9 +25,7 @@ def contract(
     """One member's result."""
     terms, shapes = (*spec.operands, spec.out), [x.shape for x in operands] + [spec.out_shape]
     slots = spec.slots
-    blank = jnp.zeros((), operands[0].dtype)
-    if jnp.issubdtype(blank.dtype, jnp.inexact):
-        blank = where(jnp.all(positions[:1] != -1), blank, jnp.nan)
+    blank = nan_if_marked(positions, jnp.zeros((), operands[0].dtype))
     result = jnp.full(spec.out_shape, blank)
     if not (slots and all(map(math.prod, shapes))):
         return result
@@ -58,6 +57,9 @@ def contract(
         if spec.out.access == ENTRY:
             return lax.dynamic_update_slice_in_dim(result, where(live, products) + blank, start, 0)
         live &= slot >= number * chunk  # The last chunk overlaps the one before.
+        if len(result) == 1:  # More exact than a scatter, too.
+            products = where(live & (here[spec.out.access] == 0), products)
+            return result + products.sum(0, keepdims=True, dtype=result.dtype)
         target = where(live, here[spec.out.access], -1)
         return result.at[target].add(products, mode="drop", wrap_negative_indices=False)
 

@@ -17,6 +17,7 @@ from jsparse.primitives.plan import Plan
 from jsparse.primitives.positions import segment_count
 
 SMALL_RESULT = 4 << 20  # Bytes.
+SHORT = 6  # Entries in a segment, on average.
 SHARERS = 64  # Segments that should share a band while it is in the cache.
 
 Operands = list[tuple[Array, int]]  # Each `[n, heads, width]`, with its access.
@@ -42,6 +43,9 @@ class Rows(NamedTuple):
     def sample(self, weights: Array, rows: Operands) -> Array:
         """New weights: each entry's product, summed over the width."""
         row, rows = _by_access(rows, SEGMENT)
+        if row is not None and self._mean_length < SHORT and not self.spec.loose:
+            # Reading a segment's row anew for each entry leaves no group of entries half empty.
+            row, rows = None, [*rows, (row, SEGMENT)]
         results = [(self.heads, self.spec.slots)]
         return self._launch(
             "sample",
@@ -93,9 +97,9 @@ class Rows(NamedTuple):
             return cpu.launch(
                 kernel, [*plan.by_length, weights, rows[0][0]], self._types([shape]), parts=parts
             )[0]
-        tile = cpu.segment_tile(self.spec.slots / shape[0], self.dtype)
+        tile = cpu.segment_tile(self._mean_length, self.dtype)
         kernel, results = (
-            cpu.Kernel("vector.dot", **tile, keyed=len(rows)),
+            cpu.Kernel("vector.dot", **tile, keyed=len(rows), vector=cpu.lane_count(self.dtype)),
             self._types([shape, (parts, 1), (parts,)]),
         )
         return cpu.launch(
@@ -125,6 +129,10 @@ class Rows(NamedTuple):
             phases=1 + (copies > 1),
             copies=copies,
         )
+
+    @property
+    def _mean_length(self) -> float:
+        return self.spec.slots / max(segment_count(self.positions, self.spec.loose), 1)
 
     @property
     def _steps(self) -> int:
@@ -176,6 +184,9 @@ class Rows(NamedTuple):
             "cache": cache,
         }
         options |= {"rowed": more[0] is not None} if more else {}
+        if name == "sample":
+            fills_groups = more[0] is None or self._mean_length >= 32
+            options["group"] = 8 if fills_groups and tile["count"] <= 4 else 4
         # An operand that is absent is never read, so any array can stand in for it.
         operands = [self.positions if x is None else x for x in self._term(weights, rows) + more]
         types = self._types([*results, ((segments + parts) * (cache == "sweep"),)])

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 
-from jsparse.primitives.arrays import Array, arange, namespace
+from jsparse.primitives.arrays import Array, arange
 from jsparse.primitives.plan import Plan
 from jsparse.primitives.positions import expand
 
@@ -54,13 +53,6 @@ def row_of_entries(access: int, spec: Spec, positions: Array, keys: Sequence[Arr
     if access == ENTRY:
         return arange(spec.slots, positions)
     return expand(positions, spec.slots, loose=spec.loose) if access == SEGMENT else keys[access]
-
-
-def with_mark(positions: Array, marked: Array) -> Array:
-    """Positions that begin with -1 if, and only if, `marked`."""
-    xp = namespace(positions, marked)
-    first = arange(len(positions), positions, marked) == 0
-    return xp.where(first & marked, np.array(-1, positions.dtype), xp.maximum(positions, 0))
 
 
 def aligned(x: Array, own: Sequence[int], order: Sequence[int]) -> Array:

@@ -16,7 +16,8 @@ from jax.interpreters import batching, mlir
 
 from jsparse import cpu
 from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, cast, is_traced, namespace, where
+from jsparse.primitives.arrays import Array, both, in_range, is_traced, namespace
+from jsparse.primitives.marks import poisoned
 from jsparse.primitives.settings import error_setting, kernel_setting
 
 
@@ -49,9 +50,7 @@ class Faults:
     def check_range(self, x: Array, size: int, mask: Array, what: str) -> Array:
         """Refuses indices outside `0 .. size - 1` where `mask` holds; returns where they lie."""
         xp = namespace(x, mask)
-        outside = (x < 0) | (x > min(size - 1, np.iinfo(x.dtype).max)) if size else x == x
-        if mask is not None:
-            outside = outside & mask
+        outside = both(~in_range(x, size), mask)
         if x.size and (is_traced(outside) or outside.any()):
             low = xp.min(xp.where(outside, x, 0))
             value = xp.where(low < 0, low, xp.max(xp.where(outside, x, 0)))
@@ -60,22 +59,8 @@ class Faults:
         return outside
 
     def poison(self, values: Array) -> Array:
-        """`values`, made NaN with their gradients if a check failed.
-
-        Integers have no NaN and take the extreme value, as in JAX's out-of-range gathers.
-        """
-        if self.flag is None:
-            return values
-        xp, dtype = namespace(values, self.flag), values.dtype
-        if not jnp.issubdtype(dtype, jnp.inexact):
-            if dtype == jnp.bool_:
-                return values | self.flag
-            info = jnp.iinfo(dtype)
-            return where(~self.flag, values, np.array(info.min or info.max, dtype))
-        factor = cast(xp.where(self.flag, np.float32("nan"), np.float32(1)), values.real.dtype)
-        if xp is jnp and jnp.iscomplexobj(values):  # (inf + 0j) * (1 + 0j) has a NaN part.
-            return lax.complex(values.real * factor, values.imag * factor)
-        return values * factor
+        """`values`, made NaN with their gradients if a check failed."""
+        return values if self.flag is None else poisoned(self.flag, values)
 
 
 def _raise_first(message: str, failed: Any, *numbers: Any) -> Any:

@@ -13,6 +13,7 @@ from jsparse.primitives.arrays import (
     Array,
     arange,
     has_x64,
+    index_dtype,
     namespace,
     on_host,
     prefix_sums,
@@ -35,6 +36,7 @@ def order(
     segments: int,
     sizes: Sequence[int] = (),
     ids_ascend: bool = False,
+    count: Array = None,
 ) -> Stream:
     """Sorts slots by segment, then by the first `len(sizes)` keys; ties keep their order.
 
@@ -45,9 +47,12 @@ def order(
         segments: How many segments there are.
         sizes: For each key to sort by, the bound on its values in the slots that are kept.
         ids_ascend: Whether the ids that are not -1 are known to be in order.
+        count: How many leading slots to keep, where no id among them is -1.
     """
     params = {"segments": segments, "sizes": tuple(sizes), "ids_ascend": ids_ascend or segments < 2}
-    positions, *moved, values = _order_values(ids, *keys, values, **params)
+    params["counted"] = count is not None
+    count = namespace(count).asarray(len(ids) if count is None else count, index_dtype(len(ids)))
+    positions, *moved, values = _order_values(count.reshape(1), ids, *keys, values, **params)
     return Stream(positions, tuple(moved), values)
 
 
@@ -58,10 +63,11 @@ def sum_runs(stream: Stream) -> Stream:
 
 
 class _Order(Operation):
-    """Takes ids, keys and one more array of 32-bit words to move; returns positions and those."""
+    """Takes a count, ids, keys and one more array of 32-bit words; returns positions and those."""
 
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (ids, *cargo), segments, sizes = operands, params["segments"], params["sizes"]
+        (count, ids, *cargo), segments, sizes = operands, params["segments"], params["sizes"]
+        ids = where(arange(len(ids), ids, count) < count, ids, -1) if params["counted"] else ids
         kept = (ids >= 0) & (ids < segments)
         positions = tally(ids, segments)
         if params["ids_ascend"] and not sizes:
@@ -76,11 +82,14 @@ class _Order(Operation):
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         """A counting sort by each key in turn, the last first."""
-        (ids, *cargo), segments, sizes = operands, params["segments"], params["sizes"]
+        (count, ids, *cargo), segments, sizes = operands, params["segments"], params["sizes"]
         xp, slots = namespace(*operands), len(ids)
-        count = xp.full(1, slots, np.int32)
-        kept = (ids >= 0) & (ids < segments) if sizes else None
-        if segments > 1 and sizes:
+        if params["ids_ascend"] and not sizes:
+            positions = jax.ShapeDtypeStruct((segments + 1,), np.int32)
+            kernel = cpu.Kernel("order.close_gaps", n_cargo=len(cargo))
+            return cpu.launch(kernel, operands, [positions, *cargo])
+        kept = (ids >= 0) & (ids < segments) if sizes and not params["counted"] else None
+        if segments != 1 and sizes:
             cargo.append(ids)
         for k in reversed(range(len(sizes))):
             for shift, buckets, last in _digits(sizes[k], slots):
@@ -95,8 +104,8 @@ class _Order(Operation):
 
 class _OrderValues(Fused):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        ids, *keys, values = operands
-        positions, *keys, source = _order(ids, *keys, arange(len(ids), ids, *keys), **params)
+        count, ids, *keys, values = operands
+        positions, *keys, source = _order(count, ids, *keys, arange(len(ids), ids, *keys), **params)
         live = arange(len(ids), positions) < positions[-1]
         return [positions, *keys, where(live, take(values, source))]
 

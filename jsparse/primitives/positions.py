@@ -72,7 +72,7 @@ class _Expand(Operation):
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         slots, loose = params["slots"], params["loose"]
         return cpu.launch(
-            cpu.Kernel("positions.expand", loose=loose),
+            cpu.Kernel("positions.expand", loose=loose, lanes=cpu.lane_count(np.int32)),
             operands,
             [jax.ShapeDtypeStruct((slots,), np.int32)],
             parts=1 if loose else site.parts(slots),

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jsparse import cpu
-from jsparse.primitives.arrays import Array, cast, namespace, on_host, take
+from jsparse.primitives.arrays import Array, cast, namespace, on_host, take, where
 from jsparse.primitives.operation import Operation
 
 
@@ -25,10 +25,17 @@ def find(
     Returns:
         The slot where each query is or would be inserted, and whether it is there.
     """
-    xp = namespace(positions, ids)
-    end = xp.minimum(take(positions, ids + 1), len(keys[0]))
-    slot = lower_bound(keys, xp.maximum(take(positions, ids), 0), end, queries)
-    found = (ids >= 0) & (slot < end)
+    return find_between(
+        keys, take(positions, ids), where(ids >= 0, take(positions, ids + 1)), queries
+    )
+
+
+def find_between(
+    keys: Sequence[Array], begin: Array, end: Array, queries: Sequence[Array]
+) -> tuple[Array, Array]:
+    """`find`, for each query among its slots `begin .. end`."""
+    slot = lower_bound(keys, begin, end, queries)
+    found = (slot < end) & (slot < len(keys[0]))
     for key, query in zip(keys, queries):
         found = found & (take(key, slot) == query)
     return slot, found

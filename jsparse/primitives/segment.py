@@ -1,4 +1,4 @@
-"""Reductions within segments handed back to every slot, as softmax needs them."""
+"""Reductions within segments handed back to every slot. Marked positions give NaN."""
 
 import functools
 import math
@@ -12,8 +12,9 @@ from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, scatter, take, where
+from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.multilinear import Multilinear
-from jsparse.primitives.operation import Operation
+from jsparse.primitives.operation import Fused, Operation
 from jsparse.primitives.positions import expand, segment_count
 
 
@@ -22,16 +23,31 @@ def segment_sums(positions: Array, values: Array, *, loose: bool = False) -> jax
     return _sums(positions, jnp.asarray(values), loose=loose, mode="add")[0]
 
 
+def largest_of_segments(positions: Array, values: Array) -> jax.Array:
+    """For each segment of float scalars, its maximum or NaN; `-inf` if empty. No derivative."""
+    return _largest(positions, jnp.asarray(lax.stop_gradient(values)))[0]
+
+
 def segment_maxima(positions: Array, values: Array, *, loose: bool = False) -> jax.Array:
     """Likewise the maximum, which has no derivative. It is of no use for a segment with a NaN."""
     return _maxima(positions, jnp.asarray(lax.stop_gradient(values)), loose=loose, mode="max")[0]
 
 
-def segment_softmax(positions: Array, values: Array, *, loose: bool = False) -> jax.Array:
-    """Likewise the softmax of scalars, with no derivative. A segment of `-inf` alone gives 0."""
-    return _softmax(positions, jnp.asarray(lax.stop_gradient(values)), loose=loose, mode="softmax")[
-        0
-    ]
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def segment_softmax(positions: Array, values: Array, loose: bool) -> jax.Array:
+    """Likewise the softmax of scalars. A segment of `-inf` alone gives 0."""
+    return _softmax(positions, jnp.asarray(values), loose=loose, mode="softmax")[0]
+
+
+@segment_softmax.defjvp
+def _segment_softmax_jvp(loose: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    y = segment_softmax(*primals, loose)
+    return y, _slope(primals[0], y, tangents[1], loose=loose, mode="slope")[0]
+
+
+def softmax_slope(sums: Callable[[Array], Array], y: Array, change: Array) -> Array:
+    """How a softmax `y` changes with its logits."""
+    return y * (change - sums(y * change))
 
 
 def softmax_by(maxima: Callable[[Array], Array], sums: Callable[[Array], Array], x: Array) -> Array:
@@ -52,42 +68,46 @@ def by_ids(ids: Array, count: int, mode: str, values: Array) -> Array:
     return take(scatter(count, ids, values, mode, -np.inf if mode == "max" else 0), ids)
 
 
-class _Spread(Operation):
+class _OnSegments(Operation):
+    """Takes positions, and floats for the slots."""
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        suits = super().work(*operands) and operands[0].size and operands[1].dtype in cpu.FLOATS
+        return operands[1].size if suits else 0
+
+
+class _Spread(_OnSegments):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (positions, values), loose, mode = operands, params["loose"], params["mode"]
-        ids = expand(positions, len(values), loose=loose)
+        (positions, *values), loose, mode = operands, params["loose"], params["mode"]
+        ids = expand(positions, len(values[0]), loose=loose)
         maxima, sums = (
             functools.partial(by_ids, ids, segment_count(positions, loose), m)
             for m in ("max", "add")
         )
-        result = (
-            softmax_by(maxima, sums, values)
-            if mode == "softmax"
-            else (sums if mode == "add" else maxima)(values)
-        )
-        return [where(ids >= 0, result)]
+        function = {
+            "add": sums,
+            "max": maxima,
+            "softmax": functools.partial(softmax_by, maxima, sums),
+            "slope": functools.partial(softmax_slope, sums),
+        }[mode]
+        result = where(ids >= 0, function(*(where(ids >= 0, x) for x in values)))
+        return [nan_if_marked(positions, result)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (positions, values), loose, mode = operands, params["loose"], params["mode"]
+        (positions, values, *_), loose, mode = operands, params["loose"], params["mode"]
         width = math.prod(values.shape[1:])
-        tile, tiles = cpu.tiling(width, values.dtype)
-        if width > 1:
-            kernel = cpu.Kernel("segment.spread_rows", **tile, step=1 + loose, mode=mode)
-        else:
-            lanes = cpu.segment_tile(
-                len(values) / max(segment_count(positions, loose), 1), values.dtype
-            )["lanes"]
-            kernel = cpu.Kernel(
-                "segment.spread", dtype=tile["dtype"], lanes=lanes, step=1 + loose, mode=mode
-            )
-        parts = site.parts(values.size + 4 * len(positions))
+        (tile, tiles), name = cpu.tiling(width, values.dtype), "segment.spread_rows"
+        if width == 1:
+            tile = {"dtype": tile["dtype"], "lanes": cpu.lane_count(values.dtype)}
+            name = "segment.spread"
         return cpu.launch(
-            kernel, operands, [values], parts=parts, phases=1 + loose, sizes=[width, tiles]
-        )
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        return (
-            operands[1].size if super().work(*operands) and operands[1].dtype in cpu.FLOATS else 0
+            cpu.Kernel(name, **tile, step=1 + loose, mode=mode),
+            operands,
+            [values],
+            parts=site.parts(values.size + len(positions)),
+            phases=1 + loose,
+            sizes=[width, tiles],
+            spoils=True,
         )
 
 
@@ -95,6 +115,30 @@ class _Sums(_Spread, Multilinear):
     """The map is symmetric, so it is its own transpose."""
 
 
+class _Slope(_Spread, Fused, Multilinear):
+    """Symmetric in the change too, but not linear in the softmax."""
+
+    n_values = 2
+
+
+class _Largest(_OnSegments):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        positions, values = operands
+        return [scatter(len(positions) - 1, expand(positions, len(values)), values, "max", -np.inf)]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        positions, values = operands
+        kernel = cpu.Kernel(
+            "vector.maxima", dtype=values.dtype.name, lanes=cpu.lane_count(values.dtype)
+        )
+        result = jax.ShapeDtypeStruct((len(positions) - 1,), values.dtype)
+        return cpu.launch(
+            kernel, operands, [result], parts=site.parts(len(values) + len(positions))
+        )
+
+
+_largest = _Largest("largest")
+_slope = _Slope("softmax_slope")
 _maxima = _Spread("segment_maxima")
 _softmax = _Spread("segment_softmax")
 _sums = _Sums("segment_sums")

@@ -15,6 +15,7 @@ from jax import lax
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, ravel, scatter, take, where
 from jsparse.primitives.contract_lax import chunk_size
+from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.multilinear import Trilinear
 from jsparse.primitives.operation import Operation
 from jsparse.primitives.positions import expand
@@ -31,6 +32,7 @@ def winners(
     """The best `combine(values[e], x[columns[e]])` of each row, and the first slot that gives it.
 
     Both are `[rows, width]`. `mode` is "max" or "min". A NaN wins; an empty row gives 0 and -1.
+    Marked positions make floating values NaN, and the slots anything.
     """
     operands = (positions, columns, *lax.stop_gradient((jnp.asarray(values), jnp.asarray(x))))
     if combine in KERNELS:
@@ -42,18 +44,18 @@ def winners(
 
 
 @jax.custom_jvp
-def best_product(best: Array, slots: Array, columns: Array, values: Array, x: Array) -> Array:
+def best_product(
+    best: Array, positions: Array, slots: Array, columns: Array, values: Array, x: Array
+) -> Array:
     """`best`, from `winners` of a product, with its derivative to `values` and `x`."""
     return best
 
 
 @best_product.defjvp
 def _best_product_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    _, slots, columns, values, x = primals
-    picked = functools.partial(
-        _picked, slots, columns, x_rows=len(x), roles=(VALUES, DENSE, RESULT)
-    )
-    return best_product(*primals), picked(tangents[3], x)[0] + picked(values, tangents[4])[0]
+    _, *pattern, values, x = primals
+    picked = functools.partial(_picked, *pattern, x_rows=len(x), roles=(VALUES, DENSE, RESULT))
+    return best_product(*primals), picked(tangents[-2], x)[0] + picked(values, tangents[-1])[0]
 
 
 def places_in(x_shape: tuple[int, ...], slots: Array, columns: Array) -> Array:
@@ -80,7 +82,10 @@ class _Winners(Operation):
         slots, shape = len(columns), (len(positions) - 1, x.shape[1])
         if not (slots and x.size and shape[0]):
             dtype = jax.eval_shape(combine, values[:0, None], x[:0]).dtype
-            return [jnp.zeros(shape, dtype), jnp.full(shape, -1, jnp.int32)]
+            return [
+                nan_if_marked(positions, jnp.zeros(shape, dtype)),
+                jnp.full(shape, -1, jnp.int32),
+            ]
         rows, chunk = jnp.asarray(expand(positions, slots)), chunk_size(site, slots, x.shape[1])
 
         def candidates(number: Array) -> tuple[Array, Array, Array]:
@@ -106,7 +111,10 @@ class _Winners(Operation):
             0, steps, improve, jnp.full_like(seed, worst(seed.dtype, mode), shape=shape)
         )
         first = lax.fori_loop(0, steps, claim, jnp.full_like(best, NONE, jnp.int32))
-        return [where(first != NONE, best), where(first != NONE, first, -1)]
+        return [
+            nan_if_marked(positions, where(first != NONE, best)),
+            where(first != NONE, first, -1),
+        ]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         positions, columns, _, x = operands
@@ -122,7 +130,7 @@ class _Winners(Operation):
             jax.ShapeDtypeStruct((len(positions) - 1, width), t) for t in (x.dtype, np.int32)
         ]
         parts = site.parts((len(columns) + len(positions)) * (1 + width // 8))
-        return cpu.launch(kernel, operands, results, parts=parts, sizes=[width, tiles])
+        return cpu.launch(kernel, operands, results, parts=parts, sizes=[width, tiles], spoils=True)
 
     def work(self, *operands: Any, **params: Any) -> int:
         _, columns, values, x = operands
@@ -136,12 +144,12 @@ class _Picked(Trilinear):
     """Over each winner's places in the values, in `x` and in the result."""
 
     def results(self, *operands: Any, **params: Any) -> Sequence[Any]:
-        slots, columns = operands[:2]
+        slots, columns = operands[1:3]
         shapes = (columns.shape, (params["x_rows"], slots.shape[1]), slots.shape)
         return [jax.ShapeDtypeStruct(shapes[params["roles"][2]], operands[-1].dtype)]
 
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (slots, columns, *factors), (*roles, out) = operands, params["roles"]
+        (positions, slots, columns, *factors), (*roles, out) = operands, params["roles"]
         places = (slots, places_in((params["x_rows"], slots.shape[1]), slots, columns))
         a, b = (
             x if role == RESULT else take(x.reshape(-1), places[role])
@@ -149,26 +157,25 @@ class _Picked(Trilinear):
         )
         (result,) = self.results(*operands, **params)
         if out == RESULT:
-            return [where(slots >= 0, a * b)]
-        return [
-            scatter(result.size, where(slots >= 0, places[out], -1), a * b, "add").reshape(
-                result.shape
-            )
-        ]
+            return [nan_if_marked(positions, where(slots >= 0, a * b))]
+        sums = scatter(result.size, where(slots >= 0, places[out], -1), a * b, "add")
+        return [nan_if_marked(positions, sums.reshape(result.shape))]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        slots, (first, second, out) = operands[0], params["roles"]
-        kernel = cpu.Kernel(
-            "winners.picked", dtype=operands[-1].dtype.name, first=first, second=second
-        )
-        parts = (site.threads if out == DENSE else site.parts)(slots.size)
-        sizes = [slots.shape[1], params["x_rows"]]
+        slots, (first, second, out) = operands[1], params["roles"]
+        tile, tiles = cpu.tiling(slots.shape[1], operands[-1].dtype, copies=2)
         return cpu.launch(
-            kernel, operands, self.results(*operands, **params), parts=parts, phases=2, sizes=sizes
+            cpu.Kernel("winners.picked", **tile, first=first, second=second),
+            operands,
+            self.results(*operands, **params),
+            parts=(site.threads if out == DENSE else site.parts)(slots.size),
+            phases=1 + (out != DENSE),
+            sizes=[slots.shape[1], params["x_rows"], tiles],
+            spoils=True,
         )
 
     def work(self, *operands: Any, **params: Any) -> int:
-        return operands[0].size if super().work(*operands) else 0
+        return operands[1].size if super().work(*operands) else 0
 
 
 _winners = _Winners("winners")

@@ -37,6 +37,8 @@ class Entries:
         sorted_by: Dimensions by which the entries are known to ascend, the slowest first.
         distinct: Whether no two entries are known to have the same coordinates.
         packed: Whether the slots that hold entries are known to come first.
+        count: If known, how many slots hold entries, all of them first.
+        lines_ascend: Whether entries that differ in one dimension alone are known to ascend by it.
     """
 
     shape: Shape
@@ -46,6 +48,9 @@ class Entries:
     sorted_by: tuple[int, ...] = ()
     distinct: bool = False
     packed: bool = False
+    # Set by `knowing`, and forgotten by `dataclasses.replace`, since most changes falsify them.
+    count: Array = dataclasses.field(default=None, init=False)
+    lines_ascend: bool = dataclasses.field(default=False, init=False)
 
     @property
     def features(self) -> tuple[int, ...]:
@@ -54,7 +59,14 @@ class Entries:
 
     def keep(self, mask: Array) -> Entries:
         """Only the entries where `mask` holds."""
-        return dataclasses.replace(self, mask=both(self.mask, mask), packed=False)
+        kept = dataclasses.replace(self, mask=both(self.mask, mask), packed=False)
+        return kept.knowing(lines_ascend=self.lines_ascend)
+
+    def knowing(self, *, count: Array = None, lines_ascend: bool = False) -> Entries:
+        """The same entries with these facts, which spare `pack` a pass each."""
+        known = dataclasses.replace(self)
+        vars(known).update(count=count, lines_ascend=lines_ascend)
+        return known
 
     def explode(self, dims: Iterable[int] | None = None) -> Entries:
         """Gives coordinates to these features, or to all: each element becomes an entry."""
@@ -75,7 +87,7 @@ class Entries:
             values=values.reshape(math.prod(outer), *values.shape[len(outer) :]),
             mask=_flat(self.mask, outer, 0),
             sorted_by=self.sorted_by + (tuple(dims) if whole else ()),
-        )
+        ).knowing(lines_ascend=self.lines_ascend and self.distinct)
 
 
 def _flat(x: Array, shape: Shape, axis: int) -> Array:
@@ -194,6 +206,9 @@ def walk(a: SparseArray) -> Entries:
     sorted_by, _ = dimension_order([lv for lv in layout.levels if lv.dim not in layout.features])
     if blocks and not layout.distinct:
         sorted_by, _ = dimension_order(layout.levels[: layout.split])
+    count = None
+    if layout.is_packed and mask is not None:
+        count = a.pattern.open(layout)[-1].reach.extent * math.prod(outer[1:])
     return Entries(
         layout.shape,
         tuple(None if dim in layout.features else flat(c) for dim, c in enumerate(coords)),
@@ -202,7 +217,7 @@ def walk(a: SparseArray) -> Entries:
         sorted_by=sorted_by if layout.ordered else (),
         distinct=layout.distinct,
         packed=layout.is_packed,
-    )
+    ).knowing(count=count, lines_ascend=layout.lines_ascend)
 
 
 def walk_values(a: SparseArray) -> Array:

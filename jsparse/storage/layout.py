@@ -29,6 +29,7 @@ class Layout:
         overhang: The dimensions whose levels reach past the shape.
         distinct: Whether no two entries can have the same coordinates.
         is_packed: Whether the entries come first, and all padding after them.
+        is_searchable: Whether coordinates can be located level by level, with no sort.
         ordered: Whether slots ascend by level coordinates.
         is_stream: Whether the buffers are one list of positions, and coordinates for every entry.
     """
@@ -61,7 +62,8 @@ class Layout:
             for level, following in itertools.pairwise(levels[: self.split])
         )
         self.distinct = runs and (not sparse or levels[sparse[-1]].unique)
-        self.ordered = runs and not self.is_loose and all(level.ordered for level in levels)
+        self.is_searchable = runs and all(level.ordered for level in levels)
+        self.ordered = self.is_searchable and not self.is_loose
         self.is_stream = not self.is_view and kinds[self.lead :] == ["compressed"] + [
             "singleton"
         ] * (self.split - self.lead - 1)
@@ -91,6 +93,12 @@ class Layout:
     def blocks(self) -> dict[int, int]:
         """The block size of each blocked dimension."""
         return {level.dim: level.mod for level in self.levels if level.mod}
+
+    @functools.cached_property
+    def lines_ascend(self) -> bool:
+        """Whether elements that differ in one dimension alone lie in the order of that one."""
+        first = {level.dim: level for level in reversed(self.levels)}
+        return self.ordered and self.distinct and not any(level.mod for level in first.values())
 
     @functools.cached_property
     def grid(self) -> Layout:

@@ -11,15 +11,15 @@ from jsparse.primitives.arrays import (
     arange,
     both,
     cast,
+    in_range,
     index_dtype,
     namespace,
-    ravel,
     take,
     to_host,
     where,
 )
 from jsparse.primitives.order import order
-from jsparse.primitives.search import find
+from jsparse.primitives.search import find, find_between
 from jsparse.primitives.stream import Stream
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import is_windowed, level_coordinates, window_of
@@ -43,7 +43,7 @@ def locate_in_member(a: SparseArray, coords: Sequence[Array]) -> tuple[Array, Ar
     given = {dim: c for dim, c in enumerate(coords) if dim not in layout.features}
     shape = next(iter(given.values())).shape
     inside = functools.reduce(
-        operator.and_, (_in_range(c, layout.shape[dim]) for dim, c in given.items())
+        operator.and_, (in_range(c, layout.shape[dim]) for dim, c in given.items())
     ).reshape(-1)
     stored: list[Array] = [None] * len(coords)
     for dim, c in given.items():
@@ -51,42 +51,36 @@ def locate_in_member(a: SparseArray, coords: Sequence[Array]) -> tuple[Array, Ar
         if is_windowed(a, dim):
             offset, stride = window_of(a, dim)
             stored[dim] = offset + stride * stored[dim]
-            inside = both(inside, _in_range(stored[dim], layout.stored_shape[dim]))
+            inside = both(inside, in_range(stored[dim], layout.stored_shape[dim]))
     queries = [
         level_coordinate(layout.levels[k], stored, layout.sizes[k]) for k in range(layout.split)
     ]
-
-    lead = layout.lead if layout.is_stream and layout.ordered else 0
-    stream = _searchable(a)
-    ids = (
-        ravel(queries[:lead], layout.sizes[:lead])
-        if lead
-        else namespace(inside).zeros(len(inside), np.int32)
-    )
-    slot, found = find(stream.positions, stream.keys, where(inside, ids, -1), queries[lead:])
-    slot = slot if layout.ordered else take(stream.values, slot)
+    slot, found = (_descend if layout.is_searchable else _sort_and_search)(a, queries, inside)
     return slot.reshape(shape), found.reshape(shape)
 
 
-def _in_range(coordinate: Array, size: int) -> Array:
-    return (
-        (coordinate >= 0) & (coordinate <= min(size - 1, np.iinfo(coordinate.dtype).max))
-        if size
-        else coordinate != coordinate
-    )
+def _descend(a: SparseArray, queries: Sequence[Array], found: Array) -> tuple[Array, Array]:
+    """Searches under one parent at a time. A nonunique level is searched with those below it."""
+    levels, first = a.pattern.open(a.layout), 0
+    position = namespace(found).zeros(len(found), index_dtype(a.capacity))
+    for k, level in enumerate(levels):
+        if k + 1 < len(levels) and not level.level.unique:
+            continue
+        begin, end = levels[first].children(cast(position, index_dtype(level.above.slots + 1)))
+        if level.has_coordinates:
+            keys = [each.coordinate(None) for each in levels[first : k + 1]]
+            position, found = find_between(keys, begin, where(found, end), queries[first : k + 1])
+        else:
+            position = cast(begin, index_dtype(level.reach.slots)) + queries[k]
+        first = k + 1
+    return position, found
 
 
-def _searchable(a: SparseArray) -> Stream:
-    """The level coordinates in order. If they had to be sorted, the values are the slots."""
-    layout = a.layout
-    if layout.is_stream and layout.ordered:
-        return stream_of(a)
-    levels = a.pattern.open(layout)
+def _sort_and_search(a: SparseArray, queries: Sequence[Array], found: Array) -> tuple[Array, Array]:
+    layout, levels = a.layout, a.pattern.open(a.layout)
     keys, reach = level_coordinates(levels), levels[-1].reach
     slots = arange(reach.slots, *keys)
-    if layout.ordered:
-        return Stream(
-            namespace(reach.extent).asarray([0, reach.extent], slots.dtype), tuple(keys), slots
-        )
     ids = where(reach.mask, slots * 0, -1)
-    return order(ids, keys, slots, segments=1, sizes=layout.sizes[: layout.split])
+    stream = order(ids, keys, slots, segments=1, sizes=layout.sizes[: layout.split])
+    place, found = find(stream.positions, stream.keys, cast(found, np.int32) - 1, queries)
+    return take(stream.values, place), found

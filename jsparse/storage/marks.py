@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.arrays import Array, arange, is_traced, to_host, where
+from jsparse.primitives.arrays import Array, is_traced, to_host
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.marks import spoiled
 from jsparse.storage.array import SparseArray
 
 
@@ -21,13 +22,11 @@ def spoil(a: SparseArray, faults: Faults) -> SparseArray:
     """One member with NaN values and the mark, if a check failed. A frozen one takes no mark."""
     if faults.flag is None:
         return a
-    values, (field, k) = faults.poison(to_host(a.buffer)), _place(a)
+    values, (field, k) = spoiled(faults.flag, to_host(a.buffer), is_index=False), _place(a)
     if k is None:
         return a.reusing_pattern(values)
     buffers = list(getattr(a.pattern, field))
-    buffer = to_host(buffers[k])
-    marked = faults.flag & (arange(len(buffer), buffer, faults.flag) == 0)
-    buffers[k] = where(~marked, buffer, ~np.zeros((), buffer.dtype))
+    buffers[k] = spoiled(faults.flag, to_host(buffers[k]), is_index=True)
     return SparseArray(a.layout, a.pattern._replace(**{field: tuple(buffers)}), values)
 
 
@@ -53,7 +52,7 @@ def inheriting(function: Callable[..., Any], *, values: bool = False) -> Callabl
             return result
         given = [x for x in jax.tree.leaves(operands, is_leaf=_is_sparse) if _is_sparse(x)]
 
-        def spoiled(x: Any) -> Any:
+        def heir(x: Any) -> Any:
             if not _is_sparse(x):
                 inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
                 return faults.poison(x) if values or inexact else x
@@ -63,7 +62,7 @@ def inheriting(function: Callable[..., Any], *, values: bool = False) -> Callabl
                 return x.reusing_pattern(faults.poison(x.buffer))
             return spoil(x, faults)
 
-        return jax.tree.map(spoiled, result, is_leaf=_is_sparse)
+        return jax.tree.map(heir, result, is_leaf=_is_sparse)
 
     return wrapped
 

@@ -111,7 +111,7 @@ def _sorted(entries: Entries, layout: Layout, filled: list[int], one_each: bool)
     slots = len(entries.values)
     xp = namespace(*keys, entries.mask)
     ids = ravel(keys[:lead], sizes[:lead]) if lead else xp.zeros(slots, np.int32)
-    ids = where(entries.mask, ids, -1)
+    count = slots if entries.mask is None else entries.count
 
     ids_ascend = _follows(levels[:lead], (), entries.sorted_by)
     any_order = one_each and not any(
@@ -125,17 +125,22 @@ def _sorted(entries: Entries, layout: Layout, filled: list[int], one_each: bool)
             for k in range(lead, split + 1)
             if _follows(levels[k:split], levels[:k], entries.sorted_by)
         )
+    if entries.lines_ascend and not filled and unsorted > lead and levels[split - 1].is_whole:
+        unsorted = min(unsorted, split - 1)  # A stable sort by the other levels is enough.
     if ids_ascend and unsorted == lead and (entries.packed or entries.mask is None):
-        return Stream(
-            tally(ids, layout.segments, in_order=True), tuple(keys[lead:]), entries.values
-        )
+        if lead or count is None:
+            positions = tally(where(entries.mask, ids, -1), layout.segments, in_order=True)
+        else:
+            positions = xp.asarray([0, xp.minimum(count, slots)], index_dtype(slots))
+        return Stream(positions, tuple(keys[lead:]), entries.values)
     return order(
-        ids,
+        where(entries.mask, ids, -1) if count is None else ids,
         keys[lead:],
         entries.values,
         segments=layout.segments,
         sizes=sizes[lead:unsorted],
         ids_ascend=ids_ascend,
+        count=count,
     )
 
 

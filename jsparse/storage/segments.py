@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jsparse.primitives.arrays import Array, arange, index_dtype, namespace, ravel, take, where
-from jsparse.primitives.contraction_spec import with_mark
+from jsparse.primitives.marks import with_mark
 from jsparse.primitives.plan import Plan
 from jsparse.primitives.positions import bounds, tally
 from jsparse.storage.array import SparseArray
-from jsparse.storage.entries import is_windowed, walk, window_of
+from jsparse.storage.entries import is_windowed, level_coordinates, walk, window_of
 from jsparse.storage.marks import inherited
 
 
@@ -56,10 +56,6 @@ def access_to(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
 
 def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
     segments, entries = segments_of(a, used), walk(a)
-    marked = inherited("", a).flag
-    in_place = not segments.loose and any(segments.positions is x for x in a.pattern.positions)
-    if marked is not None and not (in_place and a.layout.is_stream):
-        segments = segments._replace(positions=with_mark(segments.positions, marked))
     keyed = list(dict.fromkeys(dims for dims in used if dims != frozenset(segments.dims)))
     if not (segments.exact or keyed):  # Only a key can leave an entry out.
         keyed = list(used[:1]) or [frozenset()]
@@ -78,7 +74,18 @@ def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
 
 
 def segments_of(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
-    """Segments by one of the `wanted` sets of dimensions, if the buffers give them cheaply."""
+    """Segments by one of the `wanted` sets of dimensions, if the buffers give them cheaply.
+
+    Their first position is -1 if `a` is marked.
+    """
+    segments, marked = _segments(a, wanted), inherited("", a).flag
+    in_place = not segments.loose and any(segments.positions is x for x in a.pattern.positions)
+    if marked is None or (in_place and a.layout.is_stream):
+        return segments
+    return segments._replace(positions=with_mark(segments.positions, marked))
+
+
+def _segments(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
     layout, levels = a.layout, a.pattern.open(a.layout)
     per_slot = math.prod(
         n for lv, n in zip(layout.levels[layout.split :], layout.entry_shape) if not lv.is_whole
@@ -86,7 +93,8 @@ def segments_of(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
     windowed = {dim for dim in range(len(layout.shape)) if is_windowed(a, dim)} - set(
         layout.features
     )
-    for depth in range(max(layout.lead, 1) if levels else 0, 0, -1):
+    deepest = max(layout.lead, layout.split - 1 if layout.ordered else 0, 1)
+    for depth in range(deepest if levels else 0, 0, -1):
         top, below = layout.levels[:depth], levels[depth:]
         dims = tuple(level.dim for level in top)
         gaps = [level.level.kind == "loose_compressed" for level in levels]
@@ -105,11 +113,10 @@ def segments_of(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
         ):
             continue
         positions = None
-        if top[0].kind != "dense":
-            first = levels[0]
-            positions = tally(
-                where(first.reach.mask, first.coordinate(None), -1), first.size, in_order=True
-            )
+        if any(level.kind != "dense" for level in top):
+            sizes, ids = layout.sizes[:depth], level_coordinates(levels[:depth])
+            ids = where(levels[depth - 1].reach.mask, ravel(ids, sizes), -1)
+            positions = tally(ids, math.prod(sizes), in_order=True)
         for level in below:
             positions = level.descend(positions)
         if positions is None:

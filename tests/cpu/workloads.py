@@ -59,6 +59,8 @@ WORKLOADS = [
     ("csr", lambda a, b: (a - b, a * b, js.maximum(a, b), a.asformat("csc"))),
     ("coo", lambda a, b: (a + b, a * b, a.locate(b.entries()[0]))),
     (UNORDERED, lambda a, b: (a.asformat("csr"), a.argmax(1))),
+    ("csr", lambda a, b: (a.min(1), a.sum(), js.tril(a), a.diagonal())),
+    ("csr", with_gradients(lambda a, b, x: js.softmax(100 * a), 1)),
 ]
 
 

@@ -42,10 +42,15 @@ def test_gradients_reach_both_operands():
 def test_csr_is_one_kernel_call(f):
     a, b = js.asarray(X), js.asarray(Y)
     with js.kernels("native"):
-        names = [equation.primitive.name for equation in jax.make_jaxpr(f)(a, b).eqns]
+        names = [
+            e.primitive.name for e in jax.make_jaxpr(f)(a, b).eqns if e.outvars[0].aval.size > 1
+        ]
         assert_equal(jax.jit(f)(a, b), f(X, Y))
-    heavy = [name for name in names if name.startswith(("jsparse", "sort", "gather", "scatter"))]
-    assert heavy == ["jsparse_merge_values"]
+    assert names == [
+        "jsparse_merge_values",
+        "jsparse_spoil",
+        "jsparse_spoil",
+    ]  # These are in place.
 
 
 @pytest.mark.parametrize("name", ["csr", "dcsr", "bsr"])

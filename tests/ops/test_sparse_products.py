@@ -58,12 +58,11 @@ def test_rows_or_columns_are_one_kernel_call(format):
 
     a, b = js.asarray(X, format), js.asarray(Y, format)
     with js.kernels("native"):
-        heavy = ("jsparse", "sort", "gather", "scatter")  # The rest hands a fault's mark on.
-        (equation,) = [
-            e for e in jax.make_jaxpr(f)(a, b).eqns if e.primitive.name.startswith(heavy)
+        names = [
+            e.primitive.name for e in jax.make_jaxpr(f)(a, b).eqns if e.outvars[0].aval.size > 1
         ]
         assert_equal(jax.jit(f)(a, b), X @ Y)
-    assert equation.primitive.name == "jsparse_product"
+    assert [name for name in names if name != "jsparse_spoil"] == ["jsparse_product"]
 
 
 def test_against_scipy(lowering):

@@ -227,10 +227,15 @@ def sample(
     keyed: int,
     cache: str,
     rowed: bool,
+    group: int,
 ) -> Body:
-    """`out[head, e] = the term summed over the width`: SDDMM. Slots in no segment get 0."""
+    """`out[head, e] = the term summed over the width`: SDDMM. Slots in no segment get 0.
+
+    Unless it is `rowed`, adjacent segments make no difference, and are taken as one.
+    """
     buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX)
-    group, far, sweeps = 4, cache == "prefetch", cache == "sweep"
+    far, sweeps = cache == "prefetch", cache == "sweep"
+    joined = step == 1 and not (rowed or sweeps)
     full, full_group = filler(dtype, lanes, count), filler(dtype, lanes, 1, group)
 
     def kernel(task: Any) -> None:
@@ -272,9 +277,13 @@ def sample(
                     result *= load_first(result, weights, head * slots + e, n)
                 store_first(dots, e, n, result)
 
-            for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
+            stop = last + (step == 1 and last < len(positions) - 1)
+            for segment in range(first, first + 1 if joined else stop):
                 e = clamp(positions[step * segment], low, high)
-                end, row = clamp(positions[step * segment + 1], e, high), full(1)
+                end, row = (
+                    high if joined else clamp(positions[step * segment + 1], e, high),
+                    full(1),
+                )
                 if sweeps:
                     e, end = _visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
                 if rowed:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import clamp, place, share, unpacker, within
+from jsparse.cpu.intrinsics import choose, clamp, place, share, unpacker, within
 from jsparse.cpu.kernels import INDEX, Body
+from jsparse.cpu.kernels.segments import clear
 
 
 def bucket(n_cargo: int) -> Body:
@@ -46,6 +47,30 @@ def bucket(n_cargo: int) -> Body:
             for slot in range(positions[buckets] + low, positions[buckets] + high):
                 for k in range(n_cargo):
                     moved[k][slot] = 0
+
+    return kernel
+
+
+def close_gaps(n_cargo: int) -> Body:
+    """`bucket` for digits that ascend where they are in range: one pass, with no branch."""
+    buffers = unpacker(INDEX, INDEX, [INDEX] * n_cargo, INDEX, [INDEX] * n_cargo)
+
+    def kernel(task: Any) -> None:
+        used, digits, cargo, positions, moved = buffers(task)
+        clear(positions, 0, len(positions))
+        count = 0
+        for slot in range(clamp(used[0], 0, len(digits))):
+            digit = digits[slot]
+            kept = within(digit, len(positions) - 1)
+            for k in range(n_cargo):
+                moved[k][count] = cargo[k][slot]
+            count += kept
+            positions[choose(kept, digit + 1, 0)] = count
+        for k in range(n_cargo):
+            clear(moved[k], count, len(digits))
+        positions[0] = count = 0
+        for segment in range(len(positions)):  # An empty one ends where the one before does.
+            positions[segment] = count = clamp(positions[segment], count, len(digits))
 
     return kernel
 

@@ -4,12 +4,15 @@ from typing import Any
 
 from jsparse.cpu.intrinsics import clamp, place, unpacker, within
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import boundary
+from jsparse.cpu.kernels.segments import next_group, span
+from jsparse.cpu.lanes import store_first
+from jsparse.cpu.runs import owners
+from jsparse.cpu.tiles import filler
 
 
-def expand(loose: bool) -> Body:
+def expand(loose: bool, lanes: int) -> Body:
     """`ids[slot]` is the segment that holds the slot, or -1."""
-    buffers = unpacker(INDEX, INDEX)
+    buffers, full = unpacker(INDEX, INDEX), filler(INDEX, lanes, 1)
 
     def scattered(task: Any) -> None:
         positions, ids = buffers(task)
@@ -23,21 +26,15 @@ def expand(loose: bool) -> Body:
     def contiguous(task: Any) -> None:
         positions, ids = buffers(task)
         _, part, parts = place(task)
-        first, low = boundary(positions, len(ids), part, parts)
-        last, high = boundary(positions, len(ids), part + 1, parts)
-        for segment in range(first, clamp(last + 1, 0, len(positions) - 1)):
-            slot = clamp(positions[segment], low, high)
-            end = clamp(positions[segment + 1], slot, high)
-            # Eight at a time leaves short segments no branch; the next overwrites the excess.
-            while slot + 8 <= high:
-                for lane in range(8):
-                    ids[slot + lane] = segment
-                slot += 8
-                if slot >= end:
-                    break
-            while slot < end:
-                ids[slot] = segment
-                slot += 1
+        first, last, low, high = span(positions, 1, len(ids), part, parts)
+        segment, stop = first, low
+        while segment <= last:
+            n, start, stop, ends = next_group(
+                full(0), positions, 1, segment, last - segment, stop, high
+            )
+            for slot in range(start, stop, lanes):
+                store_first(ids, slot, stop - slot, full(segment) + owners(ends, slot - start))
+            segment += n
         for slot in range(low if part == 0 else 0):
             ids[slot] = -1
         for slot in range(high if part == parts - 1 else len(ids), len(ids)):

@@ -3,11 +3,18 @@
 import math
 from typing import Any
 
-from jsparse.cpu.intrinsics import choose, clamp, place, share, size, unpacker
+import numpy as np
+
+from jsparse.cpu.intrinsics import clamp, place, share, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import clear, clear_outside, helper, span
-from jsparse.cpu.lanes import first_of, largest, load_first, store_first, total
-from jsparse.cpu.tiles import exp, filler, load, maximum, store
+from jsparse.cpu.kernels.segments import clear, clear_outside, helper, next_group, span
+from jsparse.cpu.lanes import largest, load_first, store_first
+from jsparse.cpu.runs import add_runs, max_runs, owners, pick
+from jsparse.cpu.tiles import exp, filler, load, magnitudes, maximum, store
+
+UNSHIFTED = (
+    60  # Up to this size, exp and its sums neither overflow nor vanish: no maximum is needed.
+)
 
 
 @helper
@@ -23,41 +30,64 @@ def _own_segments(task: Any, positions: Any, step: int, out: Any, width: int) ->
 
 
 def spread(dtype: str, lanes: int, step: int, mode: str) -> Body:
-    """The "add", "max" or "softmax" of scalars. A segment that fits one vector takes no branch."""
-    buffers, full = unpacker(INDEX, dtype, dtype), filler(dtype, lanes, 1)
-    adds, softmax = mode == "add", mode == "softmax"
-    identity = 0.0 if adds else -math.inf
+    """For scalars: the "add", "max" or "softmax" of `x`, or the "slope" `x * (t - sum(x * t))`."""
+    buffers, full = (
+        unpacker(INDEX, [dtype] * (1 + (mode == "slope")), dtype),
+        filler(dtype, lanes, 1),
+    )
+    adds, softmax, slope = mode == "add", mode == "softmax", mode == "slope"
+    lowest, tiny = float(np.finfo(dtype).min), float(np.finfo(dtype).tiny)
 
     def kernel(task: Any) -> None:
         positions, values, out = buffers(task)
-        first, last = _own_segments(task, positions, step, out, 1)
-        for segment in range(first, last):
-            begin = clamp(positions[step * segment], 0, len(values))
-            end = clamp(positions[step * segment + 1], begin, len(values))
-            whole = (end - begin - (begin < end)) // lanes  # Vectors before the last, masked one.
-            rest = begin + whole * lanes
-            tail = first_of(
-                load_first(full(0), values, rest, end - rest), end - rest, full(identity)
+        segment, last = _own_segments(task, positions, step, out, 1)
+        x, t, zero = values[0], values[-1], full(0)
+        stop = clamp(positions[step * segment], 0, len(x)) if segment < last else 0
+        while segment < last:
+            n, start, stop, ends = next_group(
+                zero, positions, step, segment, last - segment, stop, len(x)
             )
-            reduced = tail
-            for k in range(whole):
-                x = load(tail, values, begin + k * lanes, lanes)
-                reduced = reduced + x if adds else maximum(reduced, x)
-            found = total(reduced) if adds else largest(reduced)
+            segment += n
+
+            def read(view: Any, e: int) -> Any:
+                return load_first(zero, view, e, stop - e)
+
+            def maxima(floor: Any) -> Any:
+                for e in range(start, stop, lanes):
+                    floor = max_runs(floor, read(x, e), ends, e - start)
+                return floor
+
+            def add_exp(sums: Any, shifted: Any, e: int) -> Any:
+                weights = exp(shifted)
+                store_first(out, e, stop - e, weights)
+                return add_runs(sums, weights, ends, e - start)
+
+            totals = zero
             if softmax:
-                shift = full(choose(found == identity, 0, -found))
-                tail = exp(tail + shift)
-                reduced = tail
-                for k in range(whole):
-                    x = exp(load(tail, values, begin + k * lanes, lanes) + shift)
-                    store(out, begin + k * lanes, lanes, x)
-                    reduced += x
-                found = total(reduced)
-                found = choose(found == 0, found, 1 / found)
-            for k in range(whole):
-                x = load(tail, out, begin + k * lanes, lanes) if softmax else full(1)
-                store(out, begin + k * lanes, lanes, x * full(found))
-            store_first(out, rest, end - rest, tail * full(found) if softmax else full(found))
+                extent = zero
+                for e in range(start, stop, lanes):
+                    extent = maximum(extent, magnitudes(read(x, e)))
+                    totals = add_exp(totals, read(x, e), e)
+                if largest(extent) > UNSHIFTED:
+                    totals, peaks = zero, maxima(full(lowest))
+                    for e in range(start, stop, lanes):
+                        totals = add_exp(
+                            totals, read(x, e) - pick(peaks, owners(ends, e - start)), e
+                        )
+                totals = maximum(full(tiny), totals)
+            elif adds or slope:
+                for e in range(start, stop, lanes):
+                    terms = read(x, e) * read(t, e) if slope else read(x, e)
+                    totals = add_runs(totals, terms, ends, e - start)
+            else:
+                totals = maxima(full(-math.inf))
+            for e in range(start, stop, lanes):
+                found = pick(totals, owners(ends, e - start))
+                if softmax:
+                    found = read(out, e) / found
+                if slope:
+                    found = read(x, e) * (read(t, e) - found)
+                store_first(out, e, stop - e, found)
 
     return kernel
 

@@ -5,6 +5,7 @@ from typing import Any
 from numba.extending import register_jitable
 
 from jsparse.cpu.intrinsics import clamp, share
+from jsparse.cpu.runs import ends_of, lanes_of
 
 helper = register_jitable(error_model="numpy", _nrt=False, forceinline=True)
 
@@ -35,6 +36,22 @@ def span(positions: Any, step: int, slots: int, part: int, parts: int) -> tuple[
     first, low = boundary(positions, slots, part, parts)
     last, high = boundary(positions, slots, part + 1, parts)
     return first, last, low, high
+
+
+@helper
+def next_group(
+    like: Any, positions: Any, step: int, segment: int, left: int, start: int, high: int
+) -> tuple[int, int, int, Any]:
+    """Up to a vector of the `left` segments from `segment` on: their count, slots and `ends`.
+
+    Adjacent segments begin at `start`; loose ones go one at a time. With none left, there is the
+    beginning of one, up to `high`.
+    """
+    count = clamp(left, 1, lanes_of(like)) if step == 1 else 1
+    if step == 2:
+        start = clamp(positions[2 * segment], 0, high)
+    stop = clamp(positions[step * segment + count], start, high) if left else high
+    return count, start, stop, ends_of(like, positions, segment, count, start, stop)
 
 
 @helper

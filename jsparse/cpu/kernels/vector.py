@@ -1,29 +1,28 @@
-"""Segments of scalars, summed in two steps so that short ones cost no mispredicted branch.
+"""One number for each segment of scalars: SpMV, sums and maxima."""
 
-Products are made for a block of entries at once, whatever their segments. Each segment then sums
-its stretch of the block with one masked tile, or a few.
-"""
-
+import math
 from typing import Any
 
 from jsparse.cpu.intrinsics import clamp, place, scratch, starting, unpacker, within
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import add_carries, span
-from jsparse.cpu.lanes import are_live, first_of, fold, gathered, total
+from jsparse.cpu.kernels.segments import add_carries, next_group, span
+from jsparse.cpu.lanes import are_live, first_of, fold, gathered, load_first, store_first, total
+from jsparse.cpu.runs import add_runs, ends_of, max_runs
 from jsparse.cpu.tiles import filler, load, store
 
 BLOCK = 2048
 
 
-def dot(dtype: str, lanes: int, count: int, keyed: int) -> Body:
-    """`out[segment] = sum of weights[e] * x[keys[e]]`: SpMV. Without keys, the segments' sums."""
+def dot(dtype: str, lanes: int, count: int, keyed: int, vector: int) -> Body:
+    """`out[segment] = sum of weights[e] * x[keys[e]]`: SpMV. Without keys, the segments' sums.
+
+    Products are made for a block of entries at once, whatever their segments. A segment then sums
+    its stretch of the block with a masked tile, or a few. Short ones go a `vector` at a time.
+    """
     buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX)
-    width, step = lanes * count, 16 if dtype == "float32" else 8
-    full, full_step, new_block = (
-        filler(dtype, lanes, count),
-        filler(dtype, step, 1),
-        scratch(dtype, BLOCK + width),
-    )
+    width, are_short = lanes * count, lanes * count <= 8
+    full, full_vector = filler(dtype, lanes, count), filler(dtype, vector, 1)
+    new_block = scratch(dtype, BLOCK + width + vector)
 
     def kernel(task: Any) -> None:
         positions, keyed_by, weights, tables, out, carries, carried = buffers(task)
@@ -34,42 +33,74 @@ def dot(dtype: str, lanes: int, count: int, keyed: int) -> Body:
         if keyed:
             keys, x = keyed_by[0], tables[0]
         segment, last, start, high = span(positions, 1, len(weights), part, parts)
-        block, zero, sums = new_block(), full(0), full(0)
+        block, zero, zeros = new_block(), full(0), full_vector(0)
+        earlier = total(zeros)  # What earlier blocks gave to the open segment.
         while True:
-            n = clamp(high - start, 0, BLOCK)
-            done = 0
-            while done + step <= n:
-                terms = load(full_step(0), weights, start + done, step)
+            n, done = clamp(high - start, 0, BLOCK), 0
+            while done + vector <= n:
+                terms = load(zeros, weights, start + done, vector)
                 if keyed:
-                    if not are_live(keyed_by, (len(x),), start + done, step):
+                    if not are_live(keyed_by, (len(x),), start + done, vector):
                         break
                     terms *= gathered(terms, x, keys, start + done)
-                store(block, done, step, terms)
-                done += step
-            for k in range(done, n):
-                block[k] = weights[start + k]
+                store(block, done, vector, terms)
+                done += vector
+            for e in range(start + done, start + n):
+                block[e - start] = weights[e]
                 if keyed:
-                    block[k] = (
-                        block[k] * x[keys[start + k]] if within(keys[start + k], len(x)) else 0
-                    )
+                    block[e - start] = weights[e] * x[keys[e]] if within(keys[e], len(x)) else 0
             begin = 0
             while True:
-                stop = (
-                    clamp(positions[segment + 1], 0, high) if segment < last else high + BLOCK + 1
-                ) - start
-                end = clamp(stop, begin, n)
+                if are_short and earlier == 0 and segment + vector <= last:
+                    end = positions[segment + vector] - start
+                    if begin <= end <= n and end - begin <= 8 * vector:
+                        ends = ends_of(
+                            zeros, positions, segment, vector, start + begin, start + end
+                        )
+                        found, e = zeros, begin
+                        while e < end:
+                            found = add_runs(found, load(zeros, block, e, vector), ends, e - begin)
+                            e += vector
+                        store(out, segment, vector, found)
+                        segment, begin = segment + vector, end
+                        continue
+                stop = clamp(positions[segment + 1], 0, high) if segment < last else high
+                end, sums = clamp(stop - start, begin, n), zero
                 while end - begin > width:
                     sums += load(zero, block, begin, width)
                     begin += width
                 sums += first_of(load(zero, block, begin, width), end - begin, zero)
-                if stop > n:
+                earlier += total(fold(sums, width))
+                if segment >= last or stop - start > n:
                     break
-                out[segment] = total(fold(sums, width))
-                segment, begin, sums = segment + 1, end, zero
+                out[segment] = earlier
+                segment, begin, earlier = segment + 1, end, total(zeros)
             start += n
             if start >= high:
                 break
-        carries[part], carried[part] = total(fold(sums, width)), last
+        carries[part], carried[part] = earlier, last
+
+    return kernel
+
+
+def maxima(dtype: str, lanes: int) -> Body:
+    """`out[segment]` is its largest value, or a NaN that it holds; `-inf` if it is empty."""
+    buffers, full = unpacker(INDEX, dtype, dtype), filler(dtype, lanes, 1)
+
+    def kernel(task: Any) -> None:
+        positions, values, out = buffers(task)
+        _, part, parts = place(task)
+        segment, last, _, _ = span(positions, 1, len(values), part, parts)
+        stop = clamp(positions[segment], 0, len(values))
+        while segment < last:
+            best = full(-math.inf)
+            n, start, stop, ends = next_group(
+                best, positions, 1, segment, last - segment, stop, len(values)
+            )
+            for e in range(start, stop, lanes):
+                best = max_runs(best, load_first(best, values, e, stop - e), ends, e - start)
+            store_first(out, segment, n, best)
+            segment += n
 
     return kernel
 

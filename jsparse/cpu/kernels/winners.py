@@ -6,9 +6,10 @@ from typing import Any
 from jsparse.cpu.intrinsics import choose, clamp, place, share, size, unpacker, within
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, span
-from jsparse.cpu.tiles import filler, keep_best, load, store
+from jsparse.cpu.lanes import fold, total
+from jsparse.cpu.tiles import filler, keep_best, load, store, won_by
 
-LINE = 16  # Columns that share a cache line, and so go to one part.
+VALUES, DENSE, RESULT = range(3)
 
 
 def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> Body:
@@ -44,32 +45,56 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> B
     return kernel
 
 
-def picked(dtype: str, first: int, second: int) -> Body:
+def picked(dtype: str, lanes: int, count: int, first: int, second: int) -> Body:
     """Over each winner's places in values, `x` and result: the product of two onto the third.
 
-    Parts take rows, or columns when they add to `x`, so that no two write one place.
+    A long segment goes through its winners, and a short one through its entries, masking what they
+    did not win. Parts take segments, or stripes of `x` if they add to it, and never write one place.
     """
-    buffers = unpacker(INDEX, INDEX, dtype, dtype, dtype)
-    third = 3 - first - second
+    buffers = unpacker(INDEX, INDEX, INDEX, dtype, dtype, dtype)
+    full, full_of_slots = filler(dtype, lanes, count), filler(INDEX, lanes, count)
+    third, steps = 3 - first - second, count + 2
 
     def kernel(task: Any) -> None:
-        slots, keys, a, b, out = buffers(task)
+        positions, slots, keys, a, b, out = buffers(task)
         phase, part, parts = place(task)
-        if phase == 0:
+        width, x_rows, tiles = size(task, 0), size(task, 1), size(task, 2)
+        top, bottom, low, high = 0, len(positions) - 1, 0, x_rows
+        if third == DENSE:
+            low, high = share(x_rows, part, parts)
+            clear(out, low * width, high * width)
+        elif phase == 0:
             clear(out, *share(len(out), part, parts))
             return
-        width, x_rows = size(task, 0), size(task, 1)
-        top, bottom, left, right = 0, len(slots) // width, 0, width
-        if third == 1:
-            left, right = share((width + LINE - 1) // LINE, part, parts)
-            left, right = left * LINE, clamp(right * LINE, 0, width)
         else:
-            top, bottom = share(bottom, part, parts)
-        for row in range(top, bottom):
-            for k in range(left, right):
-                e = slots[row * width + k]
-                if within(e, len(keys)) and within(keys[e], x_rows):
-                    places = (e, keys[e] * width + k, row * width + k)
-                    out[places[third]] += a[places[first]] * b[places[second]]
+            top, bottom, _, _ = span(positions, 1, len(keys), part, parts)
+        for tile in range(tiles):
+            offset, stop = share(width, tile, tiles)
+            for row in range(top, bottom):
+                begin = clamp(positions[row], 0, len(keys))
+                end = clamp(positions[row + 1], begin, len(keys))
+                if (end - begin) * steps > 2 * (stop - offset):
+                    for k in range(offset, stop):
+                        e = slots[row * width + k]
+                        if within(e, len(keys)) and within(keys[e] - low, high - low):
+                            at = (e, keys[e] * width + k, row * width + k)
+                            out[at[third]] += a[at[first]] * b[at[second]]
+                    continue
+                for e in range(begin, end):
+                    if not within(keys[e] - low, high - low):
+                        continue
+                    at = (e, keys[e] * width + offset, row * width + offset)
+
+                    def read(view: Any, role: int) -> Any:
+                        if role == VALUES:
+                            return full(view[e])
+                        return load(full(0), view, at[role], stop - offset)
+
+                    owners = load(full_of_slots(0), slots, at[RESULT], stop - offset)
+                    terms = won_by(e, owners, read(a, first) * read(b, second))
+                    if third == VALUES:
+                        out[e] += total(fold(terms, stop - offset))
+                    else:
+                        store(out, at[third], stop - offset, read(out, third) + terms)
 
     return kernel

@@ -10,11 +10,14 @@ import numpy as np
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype, todense
 from jsparse.ops.inputs import as_axes, as_shape, as_values, require_sparse, result_dtype
+from jsparse.ops.pointwise.sampling import element_at
 from jsparse.ops.shapes.placing import joined
 from jsparse.ops.shapes.rebuilding import at_most, permuted, rebuild, stored_whole
 from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.primitives.arrays import index_dtype, namespace, to_host
+from jsparse.primitives.arrays import Array, arange, cast, index_dtype, namespace, to_host
 from jsparse.storage import Entries, SparseArray, coo_encoding, walk_all
+from jsparse.storage.batch import map_to_arrays
+from jsparse.storage.marks import inheriting
 
 
 def diags(
@@ -101,6 +104,11 @@ def _vectors(x: Any, shape: tuple[int, ...]) -> SparseArray:
     return x if x.n_batch == n else x.asformat(coo_encoding(1).batched(n))
 
 
+def _looked_up(a: SparseArray, offset: int, length: int) -> Array:
+    steps = cast(arange(length, *map(to_host, a.pattern.buffers())), index_dtype(*a.shape))
+    return element_at(a, [steps + max(-offset, 0), steps + max(offset, 0)])
+
+
 def diagonal(
     a: SparseArray,
     offset: int = 0,
@@ -129,6 +137,12 @@ def diagonal(
     rest = [axis - n for axis in range(n, ndim) if axis not in axes]
     sparse = {axis for axis in range(a.n_batch, ndim) if axis - a.n_batch not in a.layout.features}
     is_dense = format is None and len(sparse - set(axes)) + bool(sparse & set(axes)) <= 1
+
+    layout, elements = a.layout, math.prod(a.buffer.shape[a.n_batch :])
+    is_matrix = is_dense and set(axes) == sparse and not layout.features
+    if is_matrix and layout.is_searchable and layout.distinct and 0 < length <= elements:
+        offset = offset if axes[0] < axes[1] else -offset
+        return map_to_arrays(inheriting(lambda x: _looked_up(x, offset, length), values=True), a)
 
     def make(a: SparseArray) -> Entries:
         dims = [axis - n for axis in axes]

@@ -174,11 +174,13 @@ def gather_rows(a: SparseArray, rows: Array, room: Room, *, once: bool) -> Entri
         span = None
         if level.has_positions:
             held = len(level.coordinates)
-            span = _children(level, position) if k else _search(level, key)
+            span = [
+                x.clip(0, held) for x in (level.children(position) if k else _search(level, key))
+            ]
             each = min(held, _most_children(layout, k)) if layout.distinct else held
         elif k and level.level.kind != "singleton":
             fan_out = level.level.n or level.size
-            span = position * fan_out, (position + 1) * fan_out
+            span = list(level.children(position))
             held, each = held * fan_out, each * fan_out
         if span is not None:
             bound = min(len(rows) * each, held) if once else len(rows) * each
@@ -213,13 +215,6 @@ def _search(top: StoredLevel, key: Array) -> tuple[Array, Array]:
     high = low + top.reach.extent
     begin = lower_bound(coordinates, low, high, [key])
     return begin, lower_bound(coordinates, begin, high, [key + 1])
-
-
-def _children(level: StoredLevel, parents: Array) -> tuple[Array, Array]:
-    first = 2 * parents if level.level.kind == "loose_compressed" else parents
-    slots = len(level.coordinates)
-    begin, end = (cast(take(level.positions, k), index_dtype(slots)) for k in (first, first + 1))
-    return begin.clip(0, slots), end.clip(0, slots)
 
 
 def _most_children(layout: Layout, k: int) -> int:

@@ -120,6 +120,7 @@ def in_windows(entries: Entries, windows: Sequence[Window]) -> Entries:
     """The entries that one window for each dimension shows. A static stride may be negative."""
     coords, values, mask = list(entries.coords), entries.values, entries.mask
     sorted_by = entries.sorted_by
+    forward = not any(isinstance(stride, int) and stride < 0 for _, _, stride in windows)
     for dim, window in enumerate(windows):
         offset, size, stride = window
         if window.is_whole(entries.shape[dim]):
@@ -141,7 +142,7 @@ def in_windows(entries: Entries, windows: Sequence[Window]) -> Entries:
         mask=mask,
         sorted_by=sorted_by,
         packed=entries.packed and mask is entries.mask,
-    )
+    ).knowing(lines_ascend=entries.lines_ascend and forward)
 
 
 def _windows(

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.arrays import Array, take, to_host, where
+from jsparse.primitives.arrays import Array, namespace, take, to_host, where
 from jsparse.storage import Layout, SparseArray, convert, without_duplicates
 from jsparse.storage.convert import coo_encoding
 from jsparse.storage.entries import visible_values
@@ -76,7 +76,7 @@ def element_at(a: SparseArray, coords: Sequence[Array], *, broadcast: bool = Fal
     layout = a.layout
     coords = [c * 0 if broadcast and n == 1 else c for c, n in zip(coords, layout.shape)]
     sparse = [dim for dim in range(len(coords)) if dim not in layout.features]
-    together = dict(zip(sparse, jnp.broadcast_arrays(*(coords[dim] for dim in sparse))))
+    together = dict(zip(sparse, namespace(*coords).broadcast_arrays(*(coords[d] for d in sparse))))
     slot, found = locate_in_member(a, [to_host(together.get(dim)) for dim in range(len(coords))])
     values = visible_values(a)
     if not layout.entry_shape:
@@ -85,8 +85,8 @@ def element_at(a: SparseArray, coords: Sequence[Array], *, broadcast: bool = Fal
         coords[lv.dim] % lv.mod if lv.mod else coords[lv.dim] // (lv.floordiv or 1)
         for lv in layout.levels[layout.split :]
     ]
+    xp = namespace(values, slot, *inner)
     if not values.size:
-        return jnp.zeros(np.broadcast_shapes(*(c.shape for c in coords)), values.dtype)
-    return jnp.where(
-        found, jnp.asarray(values).at[(slot, *inner)].get(mode="clip"), np.zeros((), values.dtype)
-    )
+        return xp.zeros(np.broadcast_shapes(*(c.shape for c in coords)), values.dtype)
+    index = tuple(c.clip(0, n - 1) for c, n in zip((slot, *inner), values.shape))
+    return xp.where(found, xp.asarray(values)[index], np.zeros((), values.dtype))

@@ -38,7 +38,9 @@ def aggregate(a: Any, b: Any, reduce: str, combine: Combine) -> jax.Array:
 def _aggregate(a: SparseArray, x: Array, reduce: str, combine: Combine) -> Array:
     n_batch = max(a.ndim, x.ndim) - 2
     x = jnp.reshape(x, (1,) * (n_batch + 2 - x.ndim) + x.shape)
-    return per_member(functools.partial(_member, reduce, combine), as_rows(a), x, n_batch=n_batch)
+    member = functools.partial(_member, reduce, combine)
+    # The primitives of a product hand a mark on by themselves.
+    return per_member(member, as_rows(a), x, n_batch=n_batch, inherit=combine is not jnp.multiply)
 
 
 _compiled = jax.jit(_aggregate, static_argnums=(2, 3), inline=True)
@@ -54,7 +56,7 @@ def _member(reduce: str, combine: Combine, a: SparseArray, x: Array) -> Array:
     if reduce in ("max", "min"):
         best, slots = winners(positions, columns, values, x, combine, reduce)
         if combine is jnp.multiply and jnp.issubdtype(dtype, jnp.inexact):
-            best = best_product(best, slots, columns, values, x)
+            best = best_product(best, positions, slots, columns, values, x)
         elif jnp.issubdtype(dtype, jnp.inexact):  # Computed again, for the sake of its derivative.
             operands = [
                 take(values, slots),

@@ -118,4 +118,6 @@ def _attention(
     q, k, v = (lifted(x.astype(accumulator(dtype)), 2) for x in (q, k, v))
     if bias is not None and not sparse_bias:
         bias = lifted(bias, len(slots) if per_entry else 2)
-    return per_member(member, mask, q, k, v, bias, n_batch=n_batch).astype(dtype)
+    # The last product hands on a mark of the mask's.
+    result = per_member(member, mask, q, k, v, bias, n_batch=n_batch, inherit=sparse_bias)
+    return result.astype(dtype)

@@ -110,7 +110,9 @@ def _member(
         sum(labels[dim] not in own for own in (out, *(own for _, own in operands))) <= 1
         for dim in layout.overhang
     )
-    if not (same_blocks(layout, layout) and harmless):
+    # Blocks pay in a product with two dense sides at most, and in any sum but that of everything.
+    pays = len(operands) + (not onto) <= 2 and (operands or out)
+    if not (same_blocks(layout, layout) and harmless and pays):
         return _unblocked(a, labels, operands, out, onto, weighted)
 
     # A place inside a block is a feature, with a label of its own.
@@ -160,7 +162,8 @@ def _unblocked(
         return frozenset(labels.index(k) for k in own if k in labels and k not in features)
 
     # With nothing sparse left, a plain sum over the entries is more exact than a scatter.
-    by_entry = onto or (not sparse_dims(out) and set(out) <= set(features))
+    one_segment = a.layout.is_packed and not (operands or features)
+    by_entry = onto or not (sparse_dims(out) or set(out) - set(features) or one_segment)
     used = [sparse_dims(own) for own in [own for _, own in operands] + [out] * (not by_entry)]
     segments, keyed, keys, plan = access_to(a, tuple(used))
     if keyed and not used:  # A term is needed for the key that leaves entries out.

@@ -25,6 +25,7 @@ from jsparse.primitives.arrays import (
 )
 from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand, tally
+from jsparse.primitives.segment import largest_of_segments
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.primitives.winners import worst
 from jsparse.storage import Entries
@@ -32,7 +33,7 @@ from jsparse.storage import Entries
 
 @functools.partial(
     jax.tree_util.register_dataclass,
-    data_fields=["ids", "values", "places"],
+    data_fields=["ids", "values", "places", "bounds"],
     meta_fields=["count", "size", "ascend"],
 )
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Groups:
         values: `[slots, *features]`. Each feature is combined on its own.
         places: Each slot's index among the elements of its group, where it is needed.
         ascend: Whether the ids that are not -1 are known to be in order.
+        bounds: The groups' positions, if each group's slots are known to lie side by side.
     """
 
     ids: Array
@@ -52,11 +54,12 @@ class Groups:
     count: int
     size: int
     ascend: bool
+    bounds: Array = None
 
     @property
     def positions(self) -> Array:
         """Where each group would begin and end if the slots were sorted."""
-        return tally(self.ids, self.count)
+        return tally(self.ids, self.count) if self.bounds is None else self.bounds
 
     @property
     def counts(self) -> Array:
@@ -71,6 +74,9 @@ class Groups:
 
     def combine(self, x: Array, mode: str, fill: Any = 0) -> Array:
         """The "add", "max" or "min" of `fill` and each group's slots of `x`."""
+        if self.bounds is not None and mode != "add" and x.ndim == 1 and x.dtype.kind == "f":
+            sign = np.array(1 if mode == "max" else -1, x.dtype)
+            return sign * jnp.maximum(largest_of_segments(self.bounds, sign * x), sign * fill)
         if self.count != 1 or not len(x):
             return scatter(self.count, self.ids, x, mode, fill)
         reducer = getattr(jnp, "sum" if mode == "add" else mode)

@@ -31,6 +31,7 @@ from jsparse.storage import (
 )
 from jsparse.storage.convert import result_encoding
 from jsparse.storage.layout import Shape
+from jsparse.storage.segments import segments_of
 
 Axes = tuple[int, ...]
 
@@ -107,8 +108,13 @@ def _to_dense(reducer: Reducer, a: SparseArray, axes: Axes, keepdims: bool) -> A
 
     def member(a: SparseArray, axes: Axes) -> Array:
         entries = walk_all(a).explode(axes)
-        result = reducer.over_groups(by_coordinate(entries, axes, places=reducer.finds_place))
+        groups = by_coordinate(entries, axes, places=reducer.finds_place)
         kept = [dim for dim in range(a.ndim) if dim not in axes]
+        if len(kept) == 1 and not (a.n_batch or a.layout.features):
+            segments = segments_of(a, [frozenset(kept)])
+            if segments.dims and segments.exact and not segments.loose:
+                groups = dataclasses.replace(groups, bounds=segments.positions)
+        result = reducer.over_groups(groups)
         sparse = [place for place, dim in enumerate(kept) if dim not in entries.features]
         return jnp.moveaxis(result, 0, sparse[0]) if sparse else result[0]
 

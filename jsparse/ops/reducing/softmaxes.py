@@ -25,6 +25,7 @@ from jsparse.primitives.segment import (
     segment_sums,
     shifted_by,
     softmax_by,
+    softmax_slope,
 )
 from jsparse.primitives.stream import run_starts
 from jsparse.storage import (
@@ -38,6 +39,7 @@ from jsparse.storage import (
 )
 from jsparse.storage.convert import same_blocks
 from jsparse.storage.entries import unwalk
+from jsparse.storage.marks import inherited
 from jsparse.storage.segments import segments_of
 
 Axis = int | Sequence[int] | None
@@ -145,17 +147,21 @@ def _new_values(function: Callable[..., Array], a: SparseArray, axes: tuple[int,
             inside = spread(a)[2] if layout.overhang else None
             a = a.reusing_pattern(arrays.where(inside, a.buffer, -np.inf), layout.grid)
         entries = walk(a)
-        values = unwalk(apply(entries, _groups(entries, dims, a)), a.layout, a.capacity)
-        return arrays.where(inside, values)
+        groups = _groups(entries, dims, a)
+        if function is _softmax and groups.exact and a.buffer.ndim == 1:
+            logits = entries.values.astype(accumulator(a.dtype))
+            return segment_softmax(groups.positions, logits, groups.loose).astype(a.dtype)
+        values = unwalk(apply(entries, groups), a.layout, a.capacity)
+        return inherited("", a).poison(arrays.where(inside, values))
 
     n_batch = a.n_batch
-    return per_member(member, a)
+    return per_member(member, a, inherit=False)
 
 
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["positions", "ids"],
-    meta_fields=["loose", "count", "axes"],
+    meta_fields=["loose", "count", "axes", "exact"],
 )
 @dataclasses.dataclass(frozen=True)
 class _Groups:
@@ -166,6 +172,7 @@ class _Groups:
     loose: bool
     count: int
     axes: tuple[int, ...]
+    exact: bool = False  # Whether there are segments that hold entries alone.
 
     def total(self, x: Array) -> Array:
         """For each element, the sum of its group."""
@@ -188,10 +195,10 @@ def _groups(entries: Entries, dims: Sequence[int], member: SparseArray | None = 
     keys, sizes = [entries.coords[dim] for dim in kept], [entries.shape[dim] for dim in kept]
     slots, count = len(entries.values), math.prod(sizes)
     affordable = count <= 8 * slots
-    if member is not None and (affordable or member.layout.lead):
+    if member is not None and (affordable or len(kept) <= member.layout.lead):
         segments = segments_of(member, [frozenset(kept)])
         if set(segments.dims) == set(kept):
-            return _Groups(segments.positions, None, segments.loose, 0, axes)
+            return _Groups(segments.positions, None, segments.loose, 0, axes, segments.exact)
     zeros = jnp.zeros(slots, jnp.int32)
     if affordable:
         return _Groups(
@@ -224,8 +231,6 @@ def _shifted_exp(groups: _Groups, x: Array) -> Array:
 
 @jax.custom_jvp
 def _softmax(groups: _Groups, x: Array) -> Array:
-    if groups.ids is None and x.ndim == 1:
-        return segment_softmax(groups.positions, x, loose=groups.loose)
     return softmax_by(groups.peak, groups.total, x)
 
 
@@ -233,8 +238,7 @@ def _softmax(groups: _Groups, x: Array) -> Array:
 def _softmax_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (groups, x), change = primals, tangents[1]
     y = _softmax(groups, x)
-    weighted = y * change
-    return y, weighted - y * groups.total(weighted)
+    return y, softmax_slope(groups.total, y, change)
 
 
 def _log_softmax(groups: _Groups, x: Array) -> Array:

@@ -258,7 +258,7 @@ def kron(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = No
         mask = pairs(lambda p, q: p & q, *masks)
         return Entries(
             shape, tuple(coords), values, mask, distinct=left.distinct and right.distinct
-        )
+        ).knowing(lines_ascend=left.lines_ascend and right.lines_ascend)
 
     a, b = _outer_batches(fold_batch(a, n), fold_batch(b, n)) if n else (a, b)
     return rebuild(

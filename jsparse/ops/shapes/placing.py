@@ -133,7 +133,7 @@ def joined(parts: Sequence[Entries], starts: Sequence[Shape], shape: Shape) -> E
         sorted_by=sorted_by if sorted_by and sorted_by[0] in apart else (),
         distinct=bool(apart) and all(part.distinct for part in parts),
         packed=all(part.mask is None for part in parts[:-1]) and parts[-1].packed,
-    )
+    ).knowing(lines_ascend=bool(apart) and all(part.lines_ascend for part in parts))
 
 
 def _chained(arrays: Sequence[Array]) -> Array:

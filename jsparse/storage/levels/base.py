@@ -119,6 +119,10 @@ class StoredLevel(abc.ABC):
         Of no use for a level with gaps.
         """
 
+    def children(self, parents: Array) -> tuple[Array, Array]:
+        """Where the children of each of these parents begin and end."""
+        return self.descend(parents), self.descend(parents + 1)
+
     def coordinate(self, position: Array) -> Array:
         """The coordinates at positions; None stands for all of them, in order."""
         return cast(take(self.coordinates, position), index_dtype(self.size))

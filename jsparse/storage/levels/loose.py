@@ -49,6 +49,9 @@ class Loose(Compressed):
         extent = where(begin < end, end).max(initial=0)
         return Reach(len(self.coordinates), extent, self._parents >= 0)
 
+    def children(self, parents: Array) -> tuple[Array, Array]:
+        return super().children(2 * parents)
+
     def count(self) -> Array:
         begin, end = bounds(self.segments, loose=True)
         return (end - namespace(begin).maximum(begin, 0)).sum(dtype=begin.dtype)
