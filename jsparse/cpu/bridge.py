@@ -16,6 +16,8 @@ from jsparse.cpu import abi, compiler
 from jsparse.cpu.compiler import Kernel
 from jsparse.cpu.machine import cores
 
+PER_THREAD = 1 << 20  # Elements that pay for starting a thread outside XLA.
+
 _Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 _addresses: dict[str, int] = {}
 _registered: set[str] = set()
@@ -114,7 +116,7 @@ def _run_on_host(config: np.ndarray, operands: Sequence[Any], results: Sequence[
     job = np.zeros(abi.BATCH + 2 * len(buffers), np.int64)
     job[abi.CONFIG : abi.BATCH] = config
     job[abi.BATCH :] = [word for x in buffers for word in (x.ctypes.data, x.size)]
-    threads = min(cores(), int(config[abi.PARTS]))
+    threads = min(cores(), int(config[abi.PARTS]), 1 + sum(x.size for x in buffers) // PER_THREAD)
     tasks = config[abi.PARTS] * config[abi.PHASES]
     job[[abi.TASKS, abi.MEMBERS, abi.N_BUFFERS, abi.OWNERS]] = tasks, 1, len(buffers), threads + 1
     work = _Function(_address(Kernel("runtime.work")))

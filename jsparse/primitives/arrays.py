@@ -117,6 +117,8 @@ def take(x: Array, index: Array) -> Array:
     xp = namespace(x, index)
     if not x.shape[0]:
         return xp.zeros(np.shape(index) + x.shape[1:], x.dtype)
+    if xp is np:  # NumPy clips with a branch, which a sprinkling of -1 would defeat.
+        index = np.maximum(index, 0)
     return xp.take(x, index, axis=0, mode="clip")
 
 
@@ -149,19 +151,14 @@ def _update(out: Array, indices: tuple[Array, ...], values: Array, mode: str) ->
     keep = np.logical_and.reduce([(i >= 0) & (i < n) for i, n in zip(indices, out.shape)])
     if not keep.all():
         indices, values = tuple(i[keep] for i in indices), values[keep]
+    rows = out.reshape(-1, *out.shape[len(indices) :])  # NumPy is fast with one index only.
+    index = np.ravel_multi_index(indices, out.shape[: len(indices)]) if indices[1:] else indices
     if mode == "set":
-        out[indices] = values
+        rows[index] = values
     else:
         with np.errstate(invalid="ignore", over="ignore"):
-            {"add": np.add, "max": np.maximum, "min": np.minimum}[mode].at(out, indices, values)
+            {"add": np.add, "max": np.maximum, "min": np.minimum}[mode].at(rows, index, values)
     return out
-
-
-def prefix_sums(counts: Array, dtype: Any = None) -> Array:
-    """`[0, c0, c0 + c1, ...]`: one longer than `counts`."""
-    xp = namespace(counts)
-    dtype = dtype or (index_dtype(len(counts)) if counts.dtype == bool else counts.dtype)
-    return xp.concatenate([xp.zeros(1, dtype), xp.cumsum(counts, dtype=dtype)])
 
 
 def fit(x: Array, size: int, fill: Array = 0) -> Array:

@@ -13,13 +13,12 @@ from jsparse.primitives.arrays import (
     cast,
     index_dtype,
     namespace,
-    prefix_sums,
     scatter,
     take,
     where,
 )
 from jsparse.primitives.operation import Fused, Operation
-from jsparse.primitives.positions import expand
+from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.search import find
 from jsparse.primitives.stream import Stream
 

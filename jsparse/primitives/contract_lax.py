@@ -10,13 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jsparse import cpu
-from jsparse.primitives.arrays import Array, arange, where
+from jsparse.primitives import folding
+from jsparse.primitives.arrays import Array, arange, both, in_range, take, where
 from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, aligned
 from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.positions import bounds, expand
-
-# Elements in a chunk's largest temporary: what a core's cache holds, or what fills an accelerator.
-CPU_CHUNK, ACCELERATOR_CHUNK = 1 << 16, 1 << 26
 
 
 def contract(
@@ -30,11 +28,18 @@ def contract(
     if not (slots and all(map(math.prod, shapes))):
         return result
     rows = {term.access: shape[0] for term, shape in zip(terms, shapes)}
+    footprint = functools.reduce(jax.core.max_dim, (math.prod(shape[1:]) for shape in shapes))
+    elementwise = all(set(term.labels) <= set(spec.out.labels) for term in terms)
+    if (
+        spec.out.access == SEGMENT
+        and elementwise
+        and folding.pays(site, positions, slots, spec.loose)
+    ):
+        return _by_segment(site, spec, positions, keys, operands, blank)
     index = dict(enumerate(keys))
     if SEGMENT in rows or spec.loose:
         index[SEGMENT] = expand(positions, slots, loose=spec.loose)
-    footprint = functools.reduce(jax.core.max_dim, (math.prod(shape[1:]) for shape in shapes))
-    chunk = chunk_size(site, slots, footprint)
+    chunk = folding.chunk_size(site, slots, footprint)
 
     def step(number: Array, result: Array) -> Array:
         start = lax.min(number * chunk, jnp.asarray(slots - chunk, jnp.result_type(number)))
@@ -53,7 +58,7 @@ def contract(
             else jnp.take(x, here[term.access], axis=0, mode="clip")
             for x, term in zip(operands, terms)
         ]
-        products = _products(read, spec)
+        products = _products(site, read, spec)
         if spec.out.access == ENTRY:
             return lax.dynamic_update_slice_in_dim(result, where(live, products) + blank, start, 0)
         live &= slot >= number * chunk  # The last chunk overlaps the one before.
@@ -68,15 +73,28 @@ def contract(
     return lax.fori_loop(0, -(-slots // chunk), step, result)
 
 
-def chunk_size(site: cpu.Site, slots: int, footprint: int) -> int:
-    """How many entries to take at a time, if each needs `footprint` elements."""
-    if footprint == 1 or not isinstance(slots * footprint, int):  # As large as the values.
-        return slots
-    budget = CPU_CHUNK if site.on_cpu else ACCELERATOR_CHUNK
-    return min(slots, max(budget // (footprint * max(site.members, 1)), 8))
+def _by_segment(
+    site: cpu.Site,
+    spec: Spec,
+    positions: Array,
+    keys: Sequence[Array],
+    operands: Sequence[Array],
+    blank: Array,
+) -> Array:
+    def terms(slot: Array, segment: Array) -> Array:
+        here = {ENTRY: slot, SEGMENT: segment} | {k: take(key, slot) for k, key in enumerate(keys)}
+        read, live = [], None
+        for x, (access, _) in zip(operands, spec.operands):
+            read.append(take(x, here[access]))
+            live = both(live, in_range(here[access], len(x))) if access >= 0 else live
+        return where(live, _products(site, read, spec))
+
+    if spec.out.labels or any(term.access == SEGMENT for term in spec.operands):
+        return folding.fold(site, positions, spec.slots, terms, "add", blank)
+    return folding.fold_values(site, positions, terms(None, None), "add", False) + blank
 
 
-def _products(read: Sequence[Array], spec: Spec) -> Array:
+def _products(site: cpu.Site, read: Sequence[Array], spec: Spec) -> Array:
     """Each entry's contribution, `[chunk, *features of the result]`."""
     labels = [term.labels for term in spec.operands]
     present = [label for label in spec.out.labels if any(label in own for own in labels)]
@@ -89,6 +107,6 @@ def _products(read: Sequence[Array], spec: Spec) -> Array:
     else:
         factors = (aligned(x, own, order) for x, own in zip(read, labels))
         products = functools.reduce(operator.mul, factors)
-        products = products.sum(tuple(range(1 + len(present), products.ndim)), dtype=products.dtype)
+        products = folding.total(site, products, 1 + len(present))
     shape = (len(products), *spec.out_shape[1:])
     return jnp.broadcast_to(aligned(products, present, spec.out.labels), shape)

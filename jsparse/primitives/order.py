@@ -16,13 +16,12 @@ from jsparse.primitives.arrays import (
     index_dtype,
     namespace,
     on_host,
-    prefix_sums,
     scatter,
     take,
     where,
 )
 from jsparse.primitives.operation import Fused, Operation
-from jsparse.primitives.positions import tally
+from jsparse.primitives.positions import prefix_sums, tally
 from jsparse.primitives.stream import Stream, run_starts
 
 MOST_PASSES = 5  # Of single sorts; beyond that, one sort by several keys is as fast.

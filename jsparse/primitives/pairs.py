@@ -12,11 +12,10 @@ from jsparse.primitives.arrays import (
     fit,
     namespace,
     on_host,
-    prefix_sums,
     take,
     where,
 )
-from jsparse.primitives.positions import expand
+from jsparse.primitives.positions import expand, prefix_sums
 
 
 class Rows(NamedTuple):

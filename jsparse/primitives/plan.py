@@ -6,9 +6,9 @@ import functools
 
 import numpy as np
 
-from jsparse.primitives.arrays import prefix_sums, where
+from jsparse.primitives.arrays import where
 from jsparse.primitives.order import order
-from jsparse.primitives.positions import bounds, expand
+from jsparse.primitives.positions import bounds, expand, prefix_sums
 
 WINDOW = 256  # Segments are reordered only so far, to keep what they read and write in the cache.
 

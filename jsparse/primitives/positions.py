@@ -5,15 +5,16 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import (
     Array,
     arange,
+    cast,
     index_dtype,
     namespace,
     on_host,
-    prefix_sums,
     scatter,
     where,
 )
@@ -35,6 +36,12 @@ def tally(ids: Array, segments: int, *, in_order: bool = False) -> Array:
     With `in_order`, the slots are known to be sorted already, and those left out to come last.
     """
     return _tally(ids, segments=segments, in_order=in_order)[0]
+
+
+def prefix_sums(counts: Array, dtype: Any = None) -> Array:
+    """`[0, c0, c0 + c1, ...]` of integers or booleans: one longer than `counts`."""
+    dtype = dtype or (index_dtype(len(counts)) if counts.dtype == bool else counts.dtype)
+    return _prefix_sums(counts, dtype=np.dtype(dtype))[0]
 
 
 def segment_count(positions: Any, loose: bool) -> int:
@@ -62,12 +69,14 @@ class _Expand(Operation):
             steps = scatter(slots, xp.maximum(begin, 0), step, "add") - scatter(
                 slots, end, step, "add"
             )
-            return [xp.clip(xp.cumsum(steps, dtype=dtype), 0, segments) - 1]
+            return [xp.clip(_running(site, cast(steps, dtype)), 0, segments) - 1]
         if on_host(positions):
             steps = np.bincount(np.clip(begin[1:], 0, slots), minlength=slots + 1)[:slots]
         else:
             steps = scatter(slots, xp.maximum(begin[1:], 0), xp.ones(segments - 1, dtype), "add")
-        return [where((slot >= begin[0]) & (slot < end[-1]), xp.cumsum(steps, dtype=dtype), -1)]
+        return [
+            where((slot >= begin[0]) & (slot < end[-1]), _running(site, cast(steps, dtype)), -1)
+        ]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         slots, loose = params["slots"], params["loose"]
@@ -101,5 +110,30 @@ class _Tally(Operation):
         return super().work(*operands) if params["segments"] > 1 else 0
 
 
+class _PrefixSums(Operation):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        sums = _running(site, cast(operands[0], params["dtype"]))
+        return [namespace(sums).concatenate([np.zeros(1, sums.dtype), sums])]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        (counts,) = operands
+        kernel = cpu.Kernel("positions.add_up", dtype="uint8" if counts.dtype == bool else "int32")
+        return cpu.launch(
+            kernel, operands, [jax.ShapeDtypeStruct((len(counts) + 1,), params["dtype"])]
+        )
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        suits = params["dtype"].itemsize == 4 and operands[0].dtype in (bool, params["dtype"])
+        return operands[0].size if suits else 0
+
+
+def _running(site: cpu.Site, x: Array) -> Array:
+    """`cumsum`. On the CPU, XLA's own takes twice as long as a scan, but compiles sooner."""
+    if site.on_cpu and not on_host(x) and isinstance(x.size, int) and x.size >= 1 << 16:
+        return lax.associative_scan(lax.add, x)
+    return namespace(x).cumsum(x, dtype=x.dtype)
+
+
+_prefix_sums = _PrefixSums("prefix_sums")
 _expand = _Expand("expand")
 _tally = _Tally("tally")

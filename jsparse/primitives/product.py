@@ -22,7 +22,6 @@ from jsparse.primitives.arrays import (
     is_traced,
     namespace,
     on_host,
-    prefix_sums,
     take,
     where,
 )
@@ -30,6 +29,7 @@ from jsparse.primitives.multilinear import Trilinear
 from jsparse.primitives.operation import Fused, Operation
 from jsparse.primitives.order import order
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
+from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.search import find
 from jsparse.primitives.stream import Stream, run_starts
 

@@ -72,7 +72,7 @@ class _Search(Operation):
         return cpu.launch(kernel, operands, operands[:1], parts=site.parts(8 * len(operands[0])))
 
     def work(self, *operands: Any, **params: Any) -> int:
-        return operands[0].size if super().work(*operands) else 0
+        return 8 * operands[0].size if super().work(*operands) else 0
 
 
 _search = _Search("search")

@@ -12,10 +12,11 @@ from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, scatter, take, where
+from jsparse.primitives.folding import fold_values
 from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.multilinear import Multilinear
 from jsparse.primitives.operation import Fused, Operation
-from jsparse.primitives.positions import expand, segment_count
+from jsparse.primitives.positions import expand
 
 
 def segment_sums(positions: Array, values: Array, *, loose: bool = False) -> jax.Array:
@@ -80,10 +81,11 @@ class _Spread(_OnSegments):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         (positions, *values), loose, mode = operands, params["loose"], params["mode"]
         ids = expand(positions, len(values[0]), loose=loose)
-        maxima, sums = (
-            functools.partial(by_ids, ids, segment_count(positions, loose), m)
-            for m in ("max", "add")
-        )
+
+        def spread(mode: str, x: Array) -> Array:
+            return take(fold_values(site, positions, x, mode, loose), ids)
+
+        maxima, sums = (functools.partial(spread, m) for m in ("max", "add"))
         function = {
             "add": sums,
             "max": maxima,
@@ -123,8 +125,7 @@ class _Slope(_Spread, Fused, Multilinear):
 
 class _Largest(_OnSegments):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        positions, values = operands
-        return [scatter(len(positions) - 1, expand(positions, len(values)), values, "max", -np.inf)]
+        return [fold_values(site, operands[0], operands[1], "max", False)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         positions, values = operands

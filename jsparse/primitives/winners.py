@@ -14,7 +14,7 @@ from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, ravel, scatter, take, where
-from jsparse.primitives.contract_lax import chunk_size
+from jsparse.primitives.folding import chunk_size
 from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.multilinear import Trilinear
 from jsparse.primitives.operation import Operation

@@ -188,6 +188,14 @@ def spread(a: SparseArray) -> tuple[list[Array], Array, Array]:
     return coords, values, mask
 
 
+def stored_mask(a: SparseArray) -> Array:
+    """The mask of `spread`, without working out coordinates where it does not depend on them."""
+    if a.layout.overhang or a.layout.is_view or not a.layout.split:
+        return spread(a)[2]
+    mask = a.pattern.open(a.layout)[-1].reach.mask
+    return None if mask is None else _along(mask, 0, a.buffer.ndim)
+
+
 def walk(a: SparseArray) -> Entries:
     """The entries of one member. Blocks are taken apart; features stay whole.
 

@@ -43,6 +43,19 @@ def expand(loose: bool, lanes: int) -> Body:
     return scattered if loose else contiguous
 
 
+def add_up(dtype: str) -> Body:
+    """`sums[k]` is the sum of the first `k` counts."""
+    buffers = unpacker(dtype, INDEX)
+
+    def kernel(task: Any) -> None:
+        counts, sums = buffers(task)
+        sums[0] = total = 0
+        for k in range(len(counts)):
+            sums[k + 1] = total = total + counts[k]
+
+    return kernel
+
+
 def tally(in_order: bool) -> Body:
     """`positions[s]` is how many ids lie in `0 .. s - 1`.
 

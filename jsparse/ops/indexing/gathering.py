@@ -15,14 +15,13 @@ from jsparse.primitives.arrays import (
     index_dtype,
     is_traced,
     namespace,
-    prefix_sums,
     take,
     to_host,
     where,
 )
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
-from jsparse.primitives.positions import expand
+from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.search import lower_bound
 from jsparse.storage import Entries, Layout, Pattern, SparseArray, layout_of, walk
 from jsparse.storage.entries import is_windowed, window_of

@@ -196,7 +196,7 @@ def _rows(a: SparseArray, subscript: Subscript, room: Room) -> tuple[Part, Entri
     if dim is None or subscript.keeps(dim) or len((part := subscript.part(dim)).axes) > 1:
         return None
     count = math.prod(subscript.shape[place] for place in part.places)
-    if part.window is not None and (layout.blocks or count > a.capacity):
+    if part.window is not None and (layout.blocks or count > min(a.capacity, layout.sizes[0] // 2)):
         return None
     # The user's capacity can limit this step only if all that it gathers is in the result.
     others = (other for other in subscript.parts if other is not part)

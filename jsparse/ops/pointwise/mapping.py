@@ -13,6 +13,7 @@ from jsparse.ops.pointwise.sampling import align, sample
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, is_traced, to_device, where
 from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
+from jsparse.storage.entries import stored_mask
 from jsparse.storage.pattern import Pattern
 
 
@@ -91,7 +92,8 @@ def _new_values(
     }
 
     def member(a: SparseArray, *operands: Any) -> Array:
-        coords, values, mask = spread(a)
+        samples = any(not (same or k in scalars) for k, same in enumerate(shared))
+        coords, values, mask = spread(a) if samples else ([], a.buffer, stored_mask(a))
         arrays = [values]
         for k, (x, same) in enumerate(zip(operands, shared)):
             if k not in scalars:

@@ -26,7 +26,8 @@ from jsparse.primitives.coiterate import coiterate, merge_values
 from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand
 from jsparse.primitives.stream import Stream
-from jsparse.storage import Layout, SparseArray, build, per_member, spread, without_duplicates
+from jsparse.storage import Layout, SparseArray, build, per_member, without_duplicates
+from jsparse.storage.entries import stored_mask
 from jsparse.storage.layout import Shape
 from jsparse.storage.seal import as_capacity
 
@@ -252,7 +253,7 @@ def _on_shared_pattern(rule: Rule, a: SparseArray, b: SparseArray) -> SparseArra
 
 def _shared_values(rule: Rule, a: SparseArray, b: SparseArray) -> Array:
     def member(a: SparseArray, b: SparseArray) -> Array:
-        return _where_both(rule, a.buffer, b.buffer, spread(a)[2])
+        return _where_both(rule, a.buffer, b.buffer, stored_mask(a))
 
     return per_member(member, a, b)
 

@@ -11,7 +11,6 @@ from jsparse.primitives.arrays import (
     arange,
     is_traced,
     namespace,
-    prefix_sums,
     ravel,
     scatter,
     take,
@@ -19,6 +18,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.order import order
+from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.stream import run_starts
 from jsparse.storage import Entries
 

@@ -17,14 +17,13 @@ from jsparse.primitives.arrays import (
     index_dtype,
     is_traced,
     namespace,
-    prefix_sums,
     ravel,
     scatter,
     take,
     where,
 )
 from jsparse.primitives.order import order
-from jsparse.primitives.positions import expand, tally
+from jsparse.primitives.positions import expand, prefix_sums, tally
 from jsparse.primitives.segment import largest_of_segments
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.primitives.winners import worst

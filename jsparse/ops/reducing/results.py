@@ -25,11 +25,11 @@ from jsparse.storage import (
     layout_of,
     pack,
     per_member,
-    spread,
     walk_all,
     without_duplicates,
 )
 from jsparse.storage.convert import result_encoding
+from jsparse.storage.entries import stored_mask
 from jsparse.storage.layout import Shape
 from jsparse.storage.segments import segments_of
 
@@ -190,7 +190,7 @@ def _on_same_pattern(reducer: Reducer, a: SparseArray, axes: Axes, keepdims: boo
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _reduced_values(reducer: Reducer, a: SparseArray, axes: Axes, keepdims: bool) -> Array:
     """The value buffer reduced over its own `axes`."""
-    values = per_member(lambda member: where(spread(member)[2], member.buffer), a)
+    values = per_member(lambda member: where(stored_mask(member), member.buffer), a)
     kept = _reduced_shape(values.shape, axes, False)
     last = jnp.moveaxis(values, axes, range(-len(axes), 0)).reshape(
         *kept, _size(values.shape, axes)

@@ -16,8 +16,9 @@ from jsparse.ops.inputs import as_axes, require_sparse
 from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.ops.reducing import reductions
 from jsparse.primitives import arrays
-from jsparse.primitives.arrays import Array, accumulator, prefix_sums, ravel, scatter
+from jsparse.primitives.arrays import Array, accumulator, ravel, scatter
 from jsparse.primitives.order import order
+from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.segment import (
     by_ids,
     segment_maxima,

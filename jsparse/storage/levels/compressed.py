@@ -15,12 +15,11 @@ from jsparse.primitives.arrays import (
     fit,
     index_dtype,
     namespace,
-    prefix_sums,
     take,
     where,
 )
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.positions import expand
+from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.stream import run_starts
 from jsparse.storage.levels.base import Nodes, Packed, Packing, Reach, StoredLevel
 
