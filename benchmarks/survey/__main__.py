@@ -31,13 +31,13 @@ Result = dict[str, Any]
 
 
 def milliseconds(call: Callable[[], Any]) -> tuple[float, float]:
-    """The first call's time, and the median of later ones."""
+    """The first call's time, and the median once the allocator has settled."""
     times: list[float] = []
-    while len(times) < 2 or (sum(times[1:]) < (0.03 if len(times) > 5 else 0.3)):
+    while len(times) < 2 or sum(times[1:]) < (0.03 if len(times) > 15 else 1):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return 1e3 * times[0], 1e3 * median(times[1:])
+    return 1e3 * times[0], 1e3 * median(times[(len(times) + 1) // 2 :])
 
 
 def with_gradients(f: Function) -> Function:

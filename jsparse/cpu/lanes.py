@@ -219,6 +219,25 @@ def count_below(_: Any, keys: Any, start: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def ranks(_: Any, tile: Any) -> Any:
+    """For each lane of one vector of integers, how many distinct ones are smaller."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        x, lanes = b.extract_value(args[0], 0), tile.lanes
+        never = tile.vector([2**31 - 1] * lanes)
+        firsts, result = x, tile.vector(None)
+        for k in range(1, lanes):
+            earlier = shuffle(b, never, x, list(range(lanes - k, 2 * lanes - k)))
+            firsts = b.select(b.icmp_signed("==", earlier, x), never, firsts)
+        for k in range(lanes):
+            other = shuffle(b, firsts, firsts, [(lane + k) % lanes for lane in range(lanes)])
+            result = b.add(result, b.zext(b.icmp_signed("<", other, x), tile.vector))
+        return cgutils.pack_array(b, [result])
+
+    return tile(tile), emit
+
+
+@intrinsic
 def if_below(_: Any, index: Any, count: Any, tile: Any, other: Any) -> Any:
     """`tile if index < count else other`, by a mask. Both numbers are small."""
 

@@ -11,6 +11,7 @@ GRAIN = 16384
 PARTS_PER_THREAD = 8
 
 NEAR, FAR = 1 << 20, 4 << 20  # Bytes that a core's own cache holds, and that are worth prefetching.
+NEAREST = 24 << 10  # Bytes of the first-level cache that a kernel may count on.
 VISIT = 64  # Keys that a sweep looks at together, and about as many as it takes from a segment.
 
 

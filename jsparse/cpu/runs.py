@@ -21,7 +21,7 @@ SHORT = 8  # Windows of this length and more are made only if some run needs one
 
 
 def _permuted(b: Any, vector: Any, index: Any) -> Any:
-    """`vector[index[k] % lanes]` in lane `k`. LLVM makes one instruction of it where there is one."""
+    """`vector[index[k] % lanes]` in lane `k`. LLVM makes it one instruction if it can."""
     lanes = vector.type.count
     index, result = b.and_(index, index.type([lanes - 1] * lanes)), vector.type(None)
     for lane in map(I32, range(lanes)):

@@ -139,40 +139,6 @@ _arithmetic("div", operator.truediv)
 
 
 @intrinsic
-def keep_best(_: Any, best: Any, owners: Any, candidate: Any, slot: Any, maximum: Any) -> Any:
-    """`(best, owners)` after meeting a candidate. Earlier slots win ties, and a NaN wins."""
-    result = types.Tuple([best, owners])
-
-    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        number, kept, slots = splat(b, b.trunc(args[3], I32), best.lanes), [], []
-        for old, owner, new in zip(*(best.split(b, x) for x in args[:3])):
-            better = b.select(
-                args[4], b.fcmp_unordered(">", new, old), b.fcmp_unordered("<", new, old)
-            )
-            wins = b.and_(better, b.fcmp_ordered("ord", old, old))
-            kept.append(b.select(wins, new, old))
-            slots.append(b.select(wins, number, owner))
-        return context.make_tuple(b, result, [cgutils.pack_array(b, x) for x in (kept, slots)])
-
-    return result(best, owners, candidate, WORD, types.boolean), emit
-
-
-@intrinsic
-def won_by(_: Any, slot: Any, owners: Any, tile: Any) -> Any:
-    """`tile` where `owners` holds `slot`, and 0 elsewhere."""
-
-    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        number = splat(b, b.trunc(args[0], I32), tile.lanes)
-        pairs = zip(tile.split(b, args[1]), tile.split(b, args[2]))
-        return cgutils.pack_array(
-            b,
-            [b.select(b.icmp_signed("==", own, number), x, tile.vector(None)) for own, x in pairs],
-        )
-
-    return tile(WORD, owners, tile), emit
-
-
-@intrinsic
 def add_outer(_: Any, sums: Any, view: Any, start: Any, stride: Any, row: Any) -> Any:
     """Adds `view[start + i * stride] * row` to each row `i` of a tile."""
 

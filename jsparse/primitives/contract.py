@@ -26,11 +26,14 @@ def contract(
     slots: int,
     loose: bool = False,
     plan: Plan | None = None,
+    groups: tuple[int, int] | None = None,
 ) -> jax.Array:
     """Sums products over the entries of a stream, as `Spec` describes. Operands are promoted."""
     dtype = jnp.result_type(*(x for x, _ in operands))
     working = np.dtype(np.int32) if dtype == jnp.bool_ else accumulator(dtype)
-    spec = Spec(tuple(term for _, term in operands), out, out_shape, slots, len(keys), loose, plan)
+    spec = Spec(
+        tuple(term for _, term in operands), out, out_shape, slots, len(keys), loose, plan, groups
+    )
     dense = (jnp.asarray(x).astype(working) for x, _ in operands)
     return _contract(positions, *keys, *dense, spec=spec)[0].astype(dtype)
 

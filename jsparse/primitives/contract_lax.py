@@ -12,7 +12,7 @@ from jax import lax
 from jsparse import cpu
 from jsparse.primitives import folding
 from jsparse.primitives.arrays import Array, arange, both, in_range, take, where
-from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, aligned
+from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, aligned, without_groups
 from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.positions import bounds, expand
 
@@ -21,6 +21,7 @@ def contract(
     site: cpu.Site, spec: Spec, positions: Array, keys: Sequence[Array], operands: Sequence[Array]
 ) -> Array:
     """One member's result."""
+    spec, keys = without_groups(spec, positions, keys)
     terms, shapes = (*spec.operands, spec.out), [x.shape for x in operands] + [spec.out_shape]
     slots = spec.slots
     blank = nan_if_marked(positions, jnp.zeros((), operands[0].dtype))

@@ -41,6 +41,8 @@ class Spec(NamedTuple):
     n_keys: int
     loose: bool
     plan: Plan | None = None  # For a frozen pattern with one key.
+    # For n:m, whose segments are all alike: the one key is then a place inside each group of `m`.
+    groups: tuple[int, int] | None = None
 
     def feature_sizes(self, shapes: list[tuple[int, ...]]) -> dict[int, int]:
         """The size of each label, given the operands' shapes."""
@@ -53,6 +55,17 @@ def row_of_entries(access: int, spec: Spec, positions: Array, keys: Sequence[Arr
     if access == ENTRY:
         return arange(spec.slots, positions)
     return expand(positions, spec.slots, loose=spec.loose) if access == SEGMENT else keys[access]
+
+
+def without_groups(
+    spec: Spec, positions: Array, keys: Sequence[Array]
+) -> tuple[Spec, Sequence[Array]]:
+    """The same contraction with keys that count from the beginning of their segment."""
+    if spec.groups is None:
+        return spec, keys
+    (n, m), places = spec.groups, keys[0].reshape(len(positions) - 1, -1)
+    starts = arange(places.shape[1], positions, places) // n * m
+    return spec._replace(groups=None), [(places + starts[None]).reshape(-1)]
 
 
 def aligned(x: Array, own: Sequence[int], order: Sequence[int]) -> Array:

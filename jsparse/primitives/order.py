@@ -133,8 +133,8 @@ class _SumRuns(Fused):
             "order.sum_runs", n_keys=len(operands) - 2, dtype=operands[-1].dtype.name
         )
         parts = site.parts(len(operands[-1]))
-        counts = jax.ShapeDtypeStruct((parts,), np.int32)
-        return cpu.launch(kernel, operands, [*operands, counts], parts=parts, phases=2)[:-1]
+        spare = [jax.ShapeDtypeStruct((n,), np.int32) for n in (parts, len(operands[-1]))]
+        return cpu.launch(kernel, operands, [*operands, *spare], parts=parts, phases=2)[:-2]
 
     def work(self, *operands: Any, **params: Any) -> int:
         values = operands[-1]
@@ -188,7 +188,7 @@ def _bucket(
     results = [
         jax.ShapeDtypeStruct((buckets + 1,), np.int32),
         *cargo,
-        jax.ShapeDtypeStruct((parts, buckets), np.int32),
+        jax.ShapeDtypeStruct((parts, buckets + 32), np.int32),  # No two share a cache line.
     ]
     kernel = cpu.Kernel("order.bucket", n_cargo=len(cargo))
     return cpu.launch(kernel, [count, digit, *cargo], results, parts=parts, phases=3)[:-1]

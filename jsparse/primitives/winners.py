@@ -164,18 +164,21 @@ class _Picked(Trilinear):
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         slots, (first, second, out) = operands[1], params["roles"]
         tile, tiles = cpu.tiling(slots.shape[1], operands[-1].dtype, copies=2)
+        parts = site.parts(slots.size)
+        if out == DENSE:  # Every stripe would go through all the winners of a long segment.
+            parts = site.threads(slots.size) if 2 * len(operands[2]) < slots.size else 1
         return cpu.launch(
             cpu.Kernel("winners.picked", **tile, first=first, second=second),
             operands,
             self.results(*operands, **params),
-            parts=(site.threads if out == DENSE else site.parts)(slots.size),
+            parts=parts,
             phases=1 + (out != DENSE),
             sizes=[slots.shape[1], params["x_rows"], tiles],
             spoils=True,
         )
 
     def work(self, *operands: Any, **params: Any) -> int:
-        return operands[1].size if super().work(*operands) else 0
+        return super().work(*operands) if operands[1].size else 0
 
 
 _winners = _Winners("winners")

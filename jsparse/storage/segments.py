@@ -36,12 +36,14 @@ class Access(NamedTuple):
     Attributes:
         keyed: The sets that the segments do not serve.
         keys: For each of those, every slot's coordinates ravelled; -1 leaves the slot out.
+        groups: The n and m of a matrix whose key is left as the place inside a group.
     """
 
     segments: Segments
     keyed: list[frozenset[int]]
     keys: list[Array]
-    plan: Plan | None
+    plan: Plan | None = None
+    groups: tuple[int, int] | None = None
 
 
 def access_to(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
@@ -59,6 +61,14 @@ def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
     keyed = list(dict.fromkeys(dims for dims in used if dims != frozenset(segments.dims)))
     if not (segments.exact or keyed):  # Only a key can leave an entry out.
         keyed = list(used[:1]) or [frozenset()]
+    levels, last = a.layout.levels, a.layout.levels[-1]
+    if (
+        [level.kind for level in levels] == ["dense", "dense", "structured"]
+        and (last.n and last.mod == last.m == levels[1].floordiv and segments.exact and a.capacity)
+        and (segments.dims, keyed) == ((levels[0].dim,), [{last.dim}])
+    ):
+        places = a.pattern.open(a.layout)[-1].coordinate(None)
+        return Access(segments, keyed, [places], groups=(last.n, a.layout.sizes[-1]))
     keys, shape = [], []
     for dims in keyed:
         coords, shape = ([x[dim] for dim in sorted(dims)] for x in (entries.coords, entries.shape))

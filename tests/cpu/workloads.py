@@ -59,6 +59,8 @@ WORKLOADS = [
     ("csr", lambda a, b: (a - b, a * b, js.maximum(a, b), a.asformat("csc"))),
     ("coo", lambda a, b: (a + b, a * b, a.locate(b.entries()[0]))),
     (UNORDERED, lambda a, b: (a.asformat("csr"), a.argmax(1))),
+    (js.n_m(2, 4), with_gradients(spmm, 300)),
+    ("csr", lambda a, b: js.matmul(a[:, :6], js.tril(b[:6], 2), capacity=N * N)),
     ("csr", lambda a, b: (a.min(1), a.sum(), js.tril(a), a.diagonal())),
     ("csr", with_gradients(lambda a, b, x: js.softmax(100 * a), 1)),
 ]
@@ -67,6 +69,8 @@ WORKLOADS = [
 def operands(format, rng):
     dense = rng.standard_normal((2, N, N)) * (rng.random((2, N, N)) < rng.random((N, 1)) ** 2)
     with js.kernels("portable"):
+        if format == js.n_m(2, 4):
+            return [js.top_k(x, format=format) for x in dense]
         return [js.asarray(x, format, capacity=N * N // 2 + 5) for x in dense]
 
 

@@ -1,10 +1,12 @@
-"""One pass of a counting sort, and the sum of runs of equal keys."""
+"""One pass of a counting sort, the closing of gaps, and the sum of runs of equal keys."""
 
 from typing import Any
 
+import numpy as np
+
 from jsparse.cpu.intrinsics import choose, clamp, place, share, unpacker, within
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import clear
+from jsparse.cpu.kernels.segments import clear, span
 
 
 def bucket(n_cargo: int) -> Body:
@@ -19,7 +21,8 @@ def bucket(n_cargo: int) -> Body:
         phase, part, parts = place(task)
         buckets = len(positions) - 1
         low, high = share(clamp(count[0], 0, len(digits)), part, parts)
-        own = part * buckets
+        stride = len(offsets) // parts
+        own = part * stride
         if phase == 0:
             for digit in range(buckets):
                 offsets[own + digit] = 0
@@ -33,7 +36,7 @@ def bucket(n_cargo: int) -> Body:
                 other = digit
                 while other < len(offsets):
                     start, offsets[other] = start + offsets[other], start
-                    other += buckets
+                    other += stride
             positions[buckets] = start
         elif phase == 2:
             for slot in range(low, high):
@@ -76,37 +79,47 @@ def close_gaps(n_cargo: int) -> Body:
 
 
 def sum_runs(n_keys: int, dtype: str) -> Body:
-    """Each part counts the runs in its segments (phase 0), then writes one slot for each (1)."""
-    buffers = unpacker(INDEX, [INDEX] * n_keys, dtype, INDEX, [INDEX] * n_keys, dtype, INDEX)
+    """Each part numbers the runs in its segments (phase 0), then writes one slot for each (1)."""
+    buffers = unpacker(INDEX, [INDEX] * n_keys, dtype, INDEX, [INDEX] * n_keys, dtype, INDEX, INDEX)
+    zero = np.dtype(dtype).type(0)
 
     def kernel(task: Any) -> None:
-        positions, keys, values, new_positions, new_keys, sums, counts = buffers(task)
+        positions, keys, values, new_positions, new_keys, sums, counts, runs = buffers(task)
         phase, part, parts = place(task)
-        first, last = share(len(positions) - 1, part, parts)
-        slots, out = len(values), 0
-        for earlier in range(part if phase else 0):
-            out += counts[earlier]
-        end = clamp(positions[first], 0, slots)
+        first, last, _, _ = span(positions, 1, len(values), part, parts)
+        low = clamp(positions[first], 0, len(values))
+        high, count = clamp(positions[last], low, len(values)), 0
+        if phase == 0:
+            for slot in range(low + 1, high):
+                differs = False
+                for k in range(n_keys):
+                    differs |= keys[k][slot] != keys[k][slot - 1]
+                runs[slot] = differs
+            for segment in range(first, last if low < high else first):
+                runs[
+                    choose(within(positions[segment] - low, high - low), positions[segment], low)
+                ] = 1
+            for slot in range(low, high):
+                runs[slot] = count = count + runs[slot]
+            counts[part] = count
+            return
+        for earlier in range(part):
+            count += counts[earlier]
         for segment in range(first, last):
-            begin, end = end, clamp(positions[segment + 1], end, slots)
-            if phase:
-                new_positions[segment] = out
-            for slot in range(begin, end):
-                starts = slot == begin
+            before = clamp(positions[segment], low, high) - 1
+            new_positions[segment] = count + (runs[before] if before >= low else 0)
+        run, total = 0, zero
+        for slot in range(low, high):
+            total = choose(runs[slot] == run, total + values[slot], values[slot])
+            run = runs[slot]
+            if within(count + run - 1, len(values)):
+                sums[count + run - 1] = total
                 for k in range(n_keys):
-                    starts |= keys[k][slot] != keys[k][clamp(slot - 1, 0, slot)]
-                out += starts
-                if phase and out <= slots:
-                    for k in range(n_keys):
-                        new_keys[k][out - 1] = keys[k][slot]
-                    sums[out - 1] = values[slot] if starts else sums[out - 1] + values[slot]
-        if not phase:
-            counts[part] = out
-        elif part == parts - 1:
-            new_positions[last] = out
-            for slot in range(clamp(out, 0, slots), slots):
-                sums[slot] = 0
-                for k in range(n_keys):
-                    new_keys[k][slot] = 0
+                    new_keys[k][count + run - 1] = keys[k][slot]
+        if part == parts - 1:
+            new_positions[len(positions) - 1] = count = clamp(count + run, 0, len(values))
+            clear(sums, count, len(values))
+            for k in range(n_keys):
+                clear(new_keys[k], count, len(values))
 
     return kernel

@@ -8,6 +8,7 @@ from jsparse.cpu.intrinsics import (
     count_bits,
     lowest_bit,
     place,
+    scratch,
     share,
     size,
     starting,
@@ -16,8 +17,11 @@ from jsparse.cpu.intrinsics import (
 )
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, helper, span
+from jsparse.cpu.lanes import are_live, first_of, ranks, store_first
+from jsparse.cpu.tiles import filler, load, prefetch, store
 
 INT32_MAX = 2**31 - 1
+FEW = 16  # Products of a row that are ranked in one vector.
 SHORT = 8  # So few words are sorted by counting, for each, the smaller ones.
 BLOCKS_PER_PART = 64  # The cost of a row is unknown, so parts take blocks of rows in turn.
 
@@ -67,25 +71,18 @@ def _sort(listed: Any, n: int, summary: Any) -> None:
 def multiply(dtype: str, valued: bool) -> Body:
     """Compresses `b` (phase 0), counts each row's columns (1), sums the counts (2), and fills (3).
 
-    A row's pattern is gathered in a bitmap, a word at a time, which also yields it sorted.
+    A row's pattern is gathered in a bitmap, a word at a time, which also yields it sorted. A row of
+    few products ranks their columns in one vector instead, which takes no branch.
     """
     pair = [dtype] * 2 * valued
     buffers = unpacker(*[INDEX] * 4, pair, *[INDEX] * 3, "uint32", "uint32", pair)
+    full, indices, lines = filler(dtype, FEW, 1), filler(INDEX, FEW, 1), filler(INDEX, 16, 3)
+    new_indices, new_terms = scratch(INDEX, 2 * FEW), scratch(dtype, 2 * FEW)
 
     def kernel(task: Any) -> None:
-        (
-            a_positions,
-            a,
-            b_positions,
-            b,
-            values,
-            positions,
-            found,
-            ends,
-            packed,
-            workspace,
-            floats,
-        ) = buffers(task)
+        views = buffers(task)
+        a_positions, a, b_positions, b, values = views[:5]
+        positions, found, ends, packed, workspace, floats = views[5:]
         phase, part, parts = place(task)
         rows, columns, capacity = len(positions) - 1, size(task, 0), len(found)
         words = columns // 32 + 1
@@ -109,43 +106,88 @@ def multiply(dtype: str, valued: bool) -> Body:
             if valued:
                 clear(floats[0], capacity - high, capacity - low)
                 clear(sums, 0, columns)
+        few, places, terms = new_indices(), new_indices(), new_terms()
+
+        def by_ranks(row: int, begin: int, end: int) -> bool:
+            """Does the row, unless it has `FEW` products or more, or anything is amiss."""
+            n = 0
+            for e in range(begin, end):
+                if not within(a[e], len(b_positions) - 1):
+                    return False
+                low = b_positions[a[e]]
+                length = b_positions[a[e] + 1] - low
+                if not (within(length, FEW - n) and 0 <= low <= len(b) - FEW):
+                    return False
+                if not are_live((b,), (columns,), low, FEW):
+                    return False
+                store(few, n, FEW, load(indices(0), b, low, FEW))
+                if valued and phase == 3:
+                    store(terms, n, FEW, full(values[0][e]) * load(full(0), values[1], low, FEW))
+                n += length
+            store(
+                places, 0, FEW, ranks(first_of(load(indices(0), few, 0, FEW), n, indices(columns)))
+            )
+            count = places[FEW - 1]  # The last lane is beyond all columns.
+            if phase == 1:
+                positions[row + 1] = count
+                return True
+            slot = positions[row]
+            if slot + count > capacity:
+                return False
+            if valued:
+                store_first(floats[0], slot, count, full(0))
+            for k in range(n):
+                found[slot + places[k]] = few[k]
+                if valued:
+                    floats[0][slot + places[k]] += terms[k]
+            return True
+
+        def by_bitmap(row: int, begin: int, end: int) -> None:
+            n = 0
+            for e in range(begin, end):
+                if not within(a[e], len(b_positions) - 1):
+                    continue
+                ahead = b_positions[clamp(a[clamp(e + 2, e, end - 1)], 0, len(b_positions) - 1)]
+                prefetch(lines(0), packed, 2 * ahead)
+                low = clamp(b_positions[a[e]], 0, len(b))
+                for f in range(low, ends[a[e]]):
+                    word = packed[2 * f]
+                    listed[n] = word
+                    n += bitmap[word] == 0
+                    bitmap[word] |= packed[2 * f + 1]
+                if valued and phase == 3:
+                    prefetch(lines(0), b, ahead)
+                    prefetch(lines(0), values[1], ahead)
+                    scale = values[0][e]
+                    for f in range(low, clamp(b_positions[a[e] + 1], low, len(b))):
+                        if within(b[f], columns):
+                            sums[b[f]] += scale * values[1][f]
+            if phase == 1:
+                count = 0
+                for k in range(n):
+                    count, bitmap[listed[k]] = count + count_bits(bitmap[listed[k]]), 0
+                positions[row + 1] = count
+                return
+            _sort(listed, n, summary)
+            slot = positions[row]
+            for k in range(n):
+                word = listed[k]
+                members, bitmap[word] = bitmap[word], 0
+                while members and slot < capacity:
+                    column = (word << 5) + lowest_bit(members)
+                    found[slot] = column
+                    if valued:
+                        floats[0][slot], sums[column] = sums[column], 0
+                    members &= members - 1
+                    slot += 1
 
         for block in range(BLOCKS_PER_PART):
             first, last = share(rows, block * parts + part, BLOCKS_PER_PART * parts)
             for row in range(first, last):
-                n, begin = 0, clamp(a_positions[row], 0, len(a))
-                for e in range(begin, clamp(a_positions[row + 1], begin, len(a))):
-                    if not within(a[e], len(b_positions) - 1):
-                        continue
-                    low = clamp(b_positions[a[e]], 0, len(b))
-                    for f in range(low, ends[a[e]]):
-                        word = packed[2 * f]
-                        listed[n] = word
-                        n += bitmap[word] == 0
-                        bitmap[word] |= packed[2 * f + 1]
-                    if valued and phase == 3:
-                        scale = values[0][e]
-                        for f in range(low, clamp(b_positions[a[e] + 1], low, len(b))):
-                            if within(b[f], columns):
-                                sums[b[f]] += scale * values[1][f]
-                if phase == 1:
-                    count = 0
-                    for k in range(n):
-                        count, bitmap[listed[k]] = count + count_bits(bitmap[listed[k]]), 0
-                    positions[row + 1] = count
-                    continue
-                _sort(listed, n, summary)
-                slot = positions[row]
-                for k in range(n):
-                    word = listed[k]
-                    members, bitmap[word] = bitmap[word], 0
-                    while members and slot < capacity:
-                        column = (word << 5) + lowest_bit(members)
-                        found[slot] = column
-                        if valued:
-                            floats[0][slot], sums[column] = sums[column], 0
-                        members &= members - 1
-                        slot += 1
+                begin = clamp(a_positions[row], 0, len(a))
+                end = clamp(a_positions[row + 1], begin, len(a))
+                if not by_ranks(row, begin, end):
+                    by_bitmap(row, begin, end)
 
     return kernel
 

@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+from jsparse.cpu.contests import NOBODY, compete, outcome, won_by
 from jsparse.cpu.intrinsics import choose, clamp, place, share, size, unpacker, within
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, span
 from jsparse.cpu.lanes import fold, total
-from jsparse.cpu.tiles import filler, keep_best, load, store, won_by
+from jsparse.cpu.tiles import filler, load, store
 
 VALUES, DENSE, RESULT = range(3)
 
@@ -29,16 +30,14 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> B
             for row in range(first, last):
                 begin = clamp(positions[row], 0, len(keys))
                 end = clamp(positions[row + 1], begin, len(keys))
-                best, owners = (
-                    full(worst if begin < end else 0),
-                    full_of_slots(choose(begin < end, begin, -1)),
-                )
+                first_owners = full_of_slots(choose(begin < end, begin, -1))
+                state = full(worst if begin < end else 0), first_owners, full_of_slots(NOBODY)
                 for e in range(begin, end):
-                    other = load(
-                        best, x, clamp(keys[e], 0, last_key) * width + offset, stop - offset
-                    )
+                    at = clamp(keys[e], 0, last_key) * width + offset
+                    other = load(full(0), x, at, stop - offset)
                     candidate = full(values[e]) + other if adds else full(values[e]) * other
-                    best, owners = keep_best(best, owners, candidate, e, maximum)
+                    state = compete(state, candidate, e, maximum)
+                best, owners = outcome(state)
                 store(out, row * width + offset, stop - offset, best)
                 store(slots, row * width + offset, stop - offset, owners)
 
@@ -49,7 +48,7 @@ def picked(dtype: str, lanes: int, count: int, first: int, second: int) -> Body:
     """Over each winner's places in values, `x` and result: the product of two onto the third.
 
     A long segment goes through its winners, and a short one through its entries, masking what they
-    did not win. Parts take segments, or stripes of `x` if they add to it, and never write one place.
+    did not win. Parts take segments, or stripes of `x` if they add to it: none shares a place.
     """
     buffers = unpacker(INDEX, INDEX, INDEX, dtype, dtype, dtype)
     full, full_of_slots = filler(dtype, lanes, count), filler(INDEX, lanes, count)

@@ -22,7 +22,7 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand, prefix_sums
-from jsparse.primitives.search import lower_bound
+from jsparse.primitives.search import find_between, lower_bound
 from jsparse.storage import Entries, Layout, Pattern, SparseArray, layout_of, walk
 from jsparse.storage.entries import is_windowed, window_of
 from jsparse.storage.levels import StoredLevel
@@ -97,9 +97,10 @@ def matches(
         return take(table.positions, coords[0]), take(table.positions, coords[0] + 1), table.values
     stream = order(xp.zeros(count, np.int32), queries, numbers, segments=1, sizes=sizes)
     low = namespace(*coords).zeros(slots, numbers.dtype)
-    begin = lower_bound(stream.keys, low, low + count, coords)
-    end = lower_bound(stream.keys, begin, low + count, [*coords[:-1], coords[-1] + 1])
-    return begin, end, stream.values
+    begin, found = find_between(stream.keys, low, low + count, coords)
+    *others, last = stream.keys
+    run_ends = lower_bound(stream.keys, numbers, numbers * 0 + count, [*others, last + 1])
+    return begin, where(found, take(run_ends, begin), begin), stream.values
 
 
 def gather(

@@ -165,7 +165,7 @@ def _unblocked(
     one_segment = a.layout.is_packed and not (operands or features)
     by_entry = onto or not (sparse_dims(out) or set(out) - set(features) or one_segment)
     used = [sparse_dims(own) for own in [own for _, own in operands] + [out] * (not by_entry)]
-    segments, keyed, keys, plan = access_to(a, tuple(used))
+    segments, keyed, keys, plan, groups = access_to(a, tuple(used))
     if keyed and not used:  # A term is needed for the key that leaves entries out.
         operands = [(jnp.ones((), values.dtype), ())]
 
@@ -190,7 +190,15 @@ def _unblocked(
     else:
         term, order, shape = described(out)
     result = primitive.contract(
-        segments.positions, keys, terms, term, shape, slots=slots, loose=segments.loose, plan=plan
+        segments.positions,
+        keys,
+        terms,
+        term,
+        shape,
+        slots=slots,
+        loose=segments.loose,
+        plan=plan,
+        groups=groups,
     )
     if onto:
         return unwalk(result, a.layout, a.capacity)
