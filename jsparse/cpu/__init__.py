@@ -1,7 +1,7 @@
 """numba kernels for the primitives, and the one bridge to XLA's FFI.
 
-Importing this package imports neither numba nor LLVM. `kernels/`, `runtime`, `tiles` and
-`intrinsics` do, and are imported only to compile a kernel that the disk cache lacks.
+Importing this package imports neither numba nor LLVM. `kernels/`, `intrinsics/` and `runtime`
+do, and are imported only to compile a kernel that the disk cache lacks.
 """
 
 import numpy as np

@@ -8,10 +8,9 @@ if the pool never lends a thread.
 from collections.abc import Callable
 
 from jsparse.cpu import abi
-from jsparse.cpu.intrinsics import (
+from jsparse.cpu.intrinsics.memory import (
     all_bits_set,
     call,
-    clamp,
     fetch_add,
     observe,
     peek,
@@ -20,6 +19,7 @@ from jsparse.cpu.intrinsics import (
     set_all_bits,
     stack_words,
 )
+from jsparse.cpu.intrinsics.scalars import clamp
 
 
 def _word(path: str) -> int:

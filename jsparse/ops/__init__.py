@@ -17,8 +17,8 @@ from jsparse.ops.converting.freezing import freeze, unfreeze
 from jsparse.ops.converting.inspection import count_entries, entries, locate
 from jsparse.ops.converting.partition import split_rows
 from jsparse.ops.einsums.notation import einsum, tensordot
+from jsparse.ops.indexing.at import At
 from jsparse.ops.indexing.getitem import getitem
-from jsparse.ops.indexing.updating import At
 from jsparse.ops.indexing.views import slice
 from jsparse.ops.patterns.pruning import top_k
 from jsparse.ops.patterns.regrowth import regrow

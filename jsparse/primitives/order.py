@@ -21,7 +21,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.operation import Fused, Operation
-from jsparse.primitives.positions import prefix_sums, tally
+from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.stream import Stream, run_starts
 
 MOST_PASSES = 5  # Of single sorts; beyond that, one sort by several keys is as fast.
@@ -53,6 +53,14 @@ def order(
     count = namespace(count).asarray(len(ids) if count is None else count, index_dtype(len(ids)))
     positions, *moved, values = _order_values(count.reshape(1), ids, *keys, values, **params)
     return Stream(positions, tuple(moved), values)
+
+
+def tally(ids: Array, segments: int, *, in_order: bool = False) -> Array:
+    """The positions that slots with these segment ids have once sorted. Other ids are left out.
+
+    With `in_order`, the slots are known to be sorted already, and those left out to come last.
+    """
+    return _tally(ids, segments=segments, ids_ascend=in_order)[0]
 
 
 def sum_runs(stream: Stream) -> Stream:
@@ -114,6 +122,22 @@ class _OrderValues(Fused):
     def work(self, *operands: Any, **params: Any) -> int:
         values = operands[-1]
         return super().work(*operands) if values.ndim == 1 and values.dtype.itemsize == 4 else 0
+
+
+class _Tally(Operation):
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        (ids,), segments = operands, params["segments"]
+        xp, dtype = namespace(ids), index_dtype(len(ids))
+        if segments == 1:
+            return [prefix_sums(xp.sum(ids == 0, dtype=dtype, keepdims=True))]
+        return [prefix_sums(scatter(segments, ids, xp.ones(len(ids), dtype), "add"))]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        count = namespace(*operands).full(1, len(operands[0]), np.int32)
+        return _order.native(site, count, *operands, sizes=(), counted=False, **params)
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        return super().work(*operands) if params["segments"] > 1 else 0
 
 
 class _SumRuns(Fused):
@@ -191,9 +215,12 @@ def _bucket(
         jax.ShapeDtypeStruct((parts, buckets + 32), np.int32),  # No two share a cache line.
     ]
     kernel = cpu.Kernel("order.bucket", n_cargo=len(cargo))
-    return cpu.launch(kernel, [count, digit, *cargo], results, parts=parts, phases=3)[:-1]
+    return cpu.launch(kernel, [count, digit, *cargo], results, parts=parts, phases=2 + bool(cargo))[
+        :-1
+    ]
 
 
 _order = _Order("order")
 _order_values = _OrderValues("order_values")
+_tally = _Tally("tally")
 _sum_runs = _SumRuns("sum_runs")

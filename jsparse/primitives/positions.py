@@ -1,4 +1,4 @@
-"""Between the two ways to say which segment a slot belongs to: positions, and one id per slot."""
+"""Positions: the bounds of segments of slots, made from counts and turned into segment ids."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,14 +28,6 @@ def expand(positions: Array, slots: int, *, loose: bool = False) -> Array:
     when `loose`.
     """
     return _expand(positions, slots=slots, loose=loose)[0]
-
-
-def tally(ids: Array, segments: int, *, in_order: bool = False) -> Array:
-    """The positions that slots with these segment ids have once sorted. Other ids are left out.
-
-    With `in_order`, the slots are known to be sorted already, and those left out to come last.
-    """
-    return _tally(ids, segments=segments, in_order=in_order)[0]
 
 
 def prefix_sums(counts: Array, dtype: Any = None) -> Array:
@@ -92,24 +84,6 @@ class _Expand(Operation):
         return params["slots"] if segments > 1 and super().work(*operands) else 0
 
 
-class _Tally(Operation):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (ids,), segments = operands, params["segments"]
-        xp, dtype = namespace(ids), index_dtype(len(ids))
-        if segments == 1:
-            return [prefix_sums(xp.sum(ids == 0, dtype=dtype, keepdims=True))]
-        return [prefix_sums(scatter(segments, ids, xp.ones(len(ids), dtype), "add"))]
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        positions = jax.ShapeDtypeStruct((params["segments"] + 1,), np.int32)
-        return cpu.launch(
-            cpu.Kernel("positions.tally", in_order=params["in_order"]), operands, [positions]
-        )
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        return super().work(*operands) if params["segments"] > 1 else 0
-
-
 class _PrefixSums(Operation):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         sums = _running(site, cast(operands[0], params["dtype"]))
@@ -136,4 +110,3 @@ def _running(site: cpu.Site, x: Array) -> Array:
 
 _prefix_sums = _PrefixSums("prefix_sums")
 _expand = _Expand("expand")
-_tally = _Tally("tally")

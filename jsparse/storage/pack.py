@@ -21,8 +21,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.order import order, sum_runs
-from jsparse.primitives.positions import tally
+from jsparse.primitives.order import order, sum_runs, tally
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import Entries

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jsparse.primitives.arrays import Array, arange, index_dtype, namespace, ravel, take, where
+from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.marks import with_mark
-from jsparse.primitives.plan import Plan
-from jsparse.primitives.positions import bounds, tally
+from jsparse.primitives.order import tally
+from jsparse.primitives.positions import bounds
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import is_windowed, level_coordinates, walk, window_of
 from jsparse.storage.marks import inherited

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import clamp, place, share, size, starting, unpacker, within
+from jsparse.cpu.intrinsics.scalars import clamp, share, within
+from jsparse.cpu.intrinsics.tiles import add_outer, filler, load, store_rows
+from jsparse.cpu.intrinsics.views import place, size, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import span
-from jsparse.cpu.tiles import add_outer, filler, load, store_rows
 
 ROWS, INNER, WIDTH, TILES, ROW_STRIDE, INNER_STRIDE = range(6)  # The run-time sizes.
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import choose, clamp, move, place, unpacker
+from jsparse.cpu.intrinsics.scalars import choose, clamp
+from jsparse.cpu.intrinsics.views import move, place, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import helper
 

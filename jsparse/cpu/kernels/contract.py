@@ -13,22 +13,8 @@ With "sweep" the segments are passed over several times, each time for one band 
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import (
-    choose,
-    clamp,
-    place,
-    row_counts,
-    share,
-    size,
-    starting,
-    unpacker,
-    within,
-)
-from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, helper, span
-from jsparse.cpu.lanes import (
+from jsparse.cpu.intrinsics.lanes import (
     are_live,
-    count_below,
     fold,
     if_below,
     load_first,
@@ -36,52 +22,14 @@ from jsparse.cpu.lanes import (
     store_first,
     totals,
 )
-from jsparse.cpu.machine import VISIT
-from jsparse.cpu.tiles import filler, load, prefetch, store
+from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
+from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
+from jsparse.cpu.intrinsics.views import place, row_counts, size, starting, unpacker
+from jsparse.cpu.kernels import INDEX, Body
+from jsparse.cpu.kernels.passes import COPIES, TILES, extent, fetch_band, pass_of, visit
+from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, span
 
-SLOTS, HEADS, WIDTH, TILES, SWEEPS, BAND, COPIES = range(7)  # The run-time sizes.
 AHEAD = 8  # Entries between asking for a row and using it.
-
-
-@helper
-def _extent(task: Any) -> tuple[int, int, int]:
-    """The slots, the elements of a row, and how many passes there are over the segments."""
-    heads = size(task, HEADS)
-    return (
-        size(task, SLOTS),
-        heads * size(task, WIDTH),
-        heads * size(task, TILES) * size(task, SWEEPS),
-    )
-
-
-@helper
-def _pass(task: Any, number: int) -> tuple[int, int, int, int, int]:
-    """A pass's head, its tile with that one's offset in a row and columns, and its sweep."""
-    width, tiles, piece = size(task, WIDTH), size(task, TILES), number // size(task, SWEEPS)
-    head, tile = piece // tiles, piece % tiles
-    low, high = share(width, tile, tiles)
-    return head, tile, head * width + low, high - low, number % size(task, SWEEPS)
-
-
-@helper
-def _visit(task: Any, keys: Any, cursor: Any, sweep: int, begin: int, end: int) -> tuple[int, int]:
-    """The slots of a segment that a sweep takes. The last takes all that is left, sorted or not."""
-    begin = cursor[0] if sweep else begin
-    stop = begin
-    while sweep + 1 < size(task, SWEEPS) and stop < end and stop + VISIT <= len(keys):
-        count = count_below(keys, stop, (sweep + 1) * size(task, BAND))
-        stop += count & -4  # Whole groups.
-        if count < VISIT:
-            end = clamp(stop, begin, end)
-    cursor[0] = end
-    return begin, end
-
-
-@helper
-def _fetch_band(task: Any, like: Any, table: Any, sweep: int) -> None:
-    """Asks for a sweep's rows in order, which memory serves faster than their random first uses."""
-    for row in range(sweep * size(task, BAND), (sweep + 1) * size(task, BAND)):
-        prefetch(like, table, row * size(task, WIDTH))
 
 
 def gather(
@@ -101,14 +49,14 @@ def gather(
         if phase:
             add_carries(out, carries, carried, part)
             return
-        slots, stride, passes = _extent(task)
+        slots, stride, passes = extent(task)
         first, last, low, high = span(positions, step, slots, part, parts)
         carried[part] = last if step == 1 else len(positions)
         bounds = row_counts(tables, stride)
         for number in range(passes):
-            head, _, offset, columns, sweep = _pass(task, number)
+            head, _, offset, columns, sweep = pass_of(task, number)
             if sweeps:
-                _fetch_band(task, full(0), starting(tables[0], offset), sweep)
+                fetch_band(task, full(0), starting(tables[0], offset), sweep)
 
             def term(e: int) -> Any:
                 product = full(weights[head * slots + e] if weighted else 1)
@@ -127,7 +75,7 @@ def gather(
                 into = starting(carries, part * stride)
                 into = choose(segment < last, starting(out, segment * stride), into)
                 if sweeps:
-                    e, end = _visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
+                    e, end = visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
                     sums = load(sums, into, offset, columns) if sweep else sums
                 while e < end:
                     if not (e + group <= slots and are_live(keys, bounds, e, group)):
@@ -172,7 +120,7 @@ def scatter(
     def kernel(task: Any) -> None:
         positions, keys, weights, tables, rows, targets, out, spare, cursors = buffers(task)
         phase, part, parts = place(task)
-        slots, stride, passes = _extent(task)
+        slots, stride, passes = extent(task)
         copies = size(task, COPIES)
         if phase:
             low, high = share(len(out), part, parts)
@@ -187,14 +135,14 @@ def scatter(
         clear(into, 0, (bottom - top) * stride)
         first, last, low, high = span(positions, step, slots, copy, copies)
         for number in range(passes):
-            head, _, offset, columns, sweep = _pass(task, number)
+            head, _, offset, columns, sweep = pass_of(task, number)
             if sweeps:
-                _fetch_band(task, full(0), starting(into, offset), sweep)
+                fetch_band(task, full(0), starting(into, offset), sweep)
             for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
                 begin = clamp(positions[step * segment], low, high)
                 end, row = clamp(positions[step * segment + 1], begin, high), full(1)
                 if sweeps:
-                    begin, end = _visit(
+                    begin, end = visit(
                         task, targets, starting(cursors, segment + part), sweep, begin, end
                     )
                 if rowed and begin < end:
@@ -244,14 +192,14 @@ def sample(
         if step == 2 and phase == 0:
             clear(out, *share(len(out), part, parts))
             return
-        slots, stride, passes = _extent(task)
+        slots, stride, passes = extent(task)
         first, last, low, high = span(positions, step, slots, part, parts)
         bounds = row_counts(tables, stride)
         for number in range(passes):
-            head, tile, offset, columns, sweep = _pass(task, number)
+            head, tile, offset, columns, sweep = pass_of(task, number)
             dots, is_last_tile = starting(out, head * slots), tile + 1 == size(task, TILES)
             if sweeps:
-                _fetch_band(task, full(0), starting(tables[0], offset), sweep)
+                fetch_band(task, full(0), starting(tables[0], offset), sweep)
             if tile + sweep == 0:
                 clear_outside(dots, low, high, slots, part, parts)
 
@@ -285,7 +233,7 @@ def sample(
                     full(1),
                 )
                 if sweeps:
-                    e, end = _visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
+                    e, end = visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
                 if rowed:
                     row = load(row, rows, segment * stride + offset, columns)
                 while end - e >= group + (not sweeps) and are_live(keys, bounds, e, group):

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from jsparse.cpu.intrinsics import unpacker
+from jsparse.cpu.intrinsics.views import unpacker
 from jsparse.cpu.kernels import INDEX, Body
 
 

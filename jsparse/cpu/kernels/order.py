@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.cpu.intrinsics import choose, clamp, place, share, unpacker, within
+from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
+from jsparse.cpu.intrinsics.views import place, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, span
 
@@ -38,7 +39,9 @@ def bucket(n_cargo: int) -> Body:
                     start, offsets[other] = start + offsets[other], start
                     other += stride
             positions[buckets] = start
-        elif phase == 2:
+        if not n_cargo:
+            return
+        if phase == 2:
             for slot in range(low, high):
                 digit = digits[slot]
                 if within(digit, buckets):
@@ -65,12 +68,14 @@ def close_gaps(n_cargo: int) -> Body:
         for slot in range(clamp(used[0], 0, len(digits))):
             digit = digits[slot]
             kept = within(digit, len(positions) - 1)
-            for k in range(n_cargo):
-                moved[k][count] = cargo[k][slot]
+            if n_cargo:
+                for k in range(n_cargo):
+                    moved[k][count] = cargo[k][slot]
             count += kept
             positions[choose(kept, digit + 1, 0)] = count
-        for k in range(n_cargo):
-            clear(moved[k], count, len(digits))
+        if n_cargo:
+            for k in range(n_cargo):
+                clear(moved[k], count, len(digits))
         positions[0] = count = 0
         for segment in range(len(positions)):  # An empty one ends where the one before does.
             positions[segment] = count = clamp(positions[segment], count, len(digits))

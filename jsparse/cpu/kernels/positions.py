@@ -1,13 +1,14 @@
-"""Positions to segment ids, and back."""
+"""Positions from counts, and segment ids from positions."""
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import clamp, place, unpacker, within
+from jsparse.cpu.intrinsics.lanes import store_first
+from jsparse.cpu.intrinsics.runs import owners
+from jsparse.cpu.intrinsics.scalars import clamp
+from jsparse.cpu.intrinsics.tiles import filler
+from jsparse.cpu.intrinsics.views import place, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import next_group, span
-from jsparse.cpu.lanes import store_first
-from jsparse.cpu.runs import owners
-from jsparse.cpu.tiles import filler
 
 
 def expand(loose: bool, lanes: int) -> Body:
@@ -52,31 +53,5 @@ def add_up(dtype: str) -> Body:
         sums[0] = total = 0
         for k in range(len(counts)):
             sums[k + 1] = total = total + counts[k]
-
-    return kernel
-
-
-def tally(in_order: bool) -> Body:
-    """`positions[s]` is how many ids lie in `0 .. s - 1`.
-
-    Ids in order only note where each run ends, so that no step waits for the one before.
-    """
-    buffers = unpacker(INDEX, INDEX)
-
-    def kernel(task: Any) -> None:
-        ids, positions = buffers(task)
-        for segment in range(len(positions)):
-            positions[segment] = 0
-        for slot in range(len(ids)):
-            if within(ids[slot], len(positions) - 1):
-                positions[ids[slot] + 1] = slot + 1 if in_order else positions[ids[slot] + 1] + 1
-        count = 0
-        for segment in range(len(positions)):
-            count = (
-                clamp(positions[segment], count, len(ids))
-                if in_order
-                else count + positions[segment]
-            )
-            positions[segment] = count
 
     return kernel

@@ -2,23 +2,12 @@
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import (
-    choose,
-    clamp,
-    count_bits,
-    lowest_bit,
-    place,
-    scratch,
-    share,
-    size,
-    starting,
-    unpacker,
-    within,
-)
+from jsparse.cpu.intrinsics.lanes import are_live, first_of, ranks, store_first
+from jsparse.cpu.intrinsics.scalars import choose, clamp, count_bits, lowest_bit, share, within
+from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
+from jsparse.cpu.intrinsics.views import place, scratch, size, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, helper, span
-from jsparse.cpu.lanes import are_live, first_of, ranks, store_first
-from jsparse.cpu.tiles import filler, load, prefetch, store
 
 INT32_MAX = 2**31 - 1
 FEW = 16  # Products of a row that are ranked in one vector.

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import choose, clamp, place, scratch, share, unpacker
+from jsparse.cpu.intrinsics.scalars import choose, clamp, share
+from jsparse.cpu.intrinsics.views import place, scratch, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 
 TOGETHER = 16  # Searches that take their steps in turn, so that their loads overlap.

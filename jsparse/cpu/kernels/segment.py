@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.cpu.intrinsics import clamp, place, share, size, unpacker
+from jsparse.cpu.intrinsics.lanes import largest, load_first, store_first
+from jsparse.cpu.intrinsics.runs import add_runs, max_runs, owners, pick
+from jsparse.cpu.intrinsics.scalars import clamp, share
+from jsparse.cpu.intrinsics.tiles import exp, filler, load, magnitudes, maximum, store
+from jsparse.cpu.intrinsics.views import place, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, clear_outside, helper, next_group, span
-from jsparse.cpu.lanes import largest, load_first, store_first
-from jsparse.cpu.runs import add_runs, max_runs, owners, pick
-from jsparse.cpu.tiles import exp, filler, load, magnitudes, maximum, store
 
 UNSHIFTED = (
     60  # Up to this size, exp and its sums neither overflow nor vanish: no maximum is needed.

@@ -4,8 +4,8 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from jsparse.cpu.intrinsics import clamp, share
-from jsparse.cpu.runs import ends_of, lanes_of
+from jsparse.cpu.intrinsics.runs import ends_of, lanes_of
+from jsparse.cpu.intrinsics.scalars import clamp, share
 
 helper = register_jitable(error_model="numpy", _nrt=False, forceinline=True)
 

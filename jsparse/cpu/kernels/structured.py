@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from jsparse.cpu.intrinsics import clamp, place, scratch, share, size, starting, unpacker
+from jsparse.cpu.intrinsics.scalars import clamp, share
+from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
+from jsparse.cpu.intrinsics.views import place, scratch, size, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.machine import NEAREST
-from jsparse.cpu.tiles import filler, load, prefetch, store
 
 
 def multiply(dtype: str, lanes: int, count: int, n: int, m: int) -> Body:

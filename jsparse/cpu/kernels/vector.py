@@ -3,12 +3,21 @@
 import math
 from typing import Any
 
-from jsparse.cpu.intrinsics import clamp, place, scratch, starting, unpacker, within
+from jsparse.cpu.intrinsics.lanes import (
+    are_live,
+    first_of,
+    fold,
+    gathered,
+    load_first,
+    store_first,
+    total,
+)
+from jsparse.cpu.intrinsics.runs import add_runs, ends_of, max_runs
+from jsparse.cpu.intrinsics.scalars import clamp, within
+from jsparse.cpu.intrinsics.tiles import filler, load, store
+from jsparse.cpu.intrinsics.views import place, scratch, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import add_carries, next_group, span
-from jsparse.cpu.lanes import are_live, first_of, fold, gathered, load_first, store_first, total
-from jsparse.cpu.runs import add_runs, ends_of, max_runs
-from jsparse.cpu.tiles import filler, load, store
 
 BLOCK = 2048
 

@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
-from jsparse.cpu.contests import NOBODY, compete, outcome, won_by
-from jsparse.cpu.intrinsics import choose, clamp, place, share, size, unpacker, within
+from jsparse.cpu.intrinsics.contests import NOBODY, compete, outcome, won_by
+from jsparse.cpu.intrinsics.lanes import fold, total
+from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
+from jsparse.cpu.intrinsics.tiles import filler, load, store
+from jsparse.cpu.intrinsics.views import place, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, span
-from jsparse.cpu.lanes import fold, total
-from jsparse.cpu.tiles import filler, load, store
 
 VALUES, DENSE, RESULT = range(3)
 

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 
 from jsparse.ops.pointwise.mapping import with_values
-from jsparse.primitives import contract as primitive
 from jsparse.primitives.arrays import Array, accumulator, where
-from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Term
+from jsparse.primitives.contraction import primitive
+from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Term, aligned
 from jsparse.storage import SparseArray, per_member, spread, unview
 from jsparse.storage.convert import same_blocks
 from jsparse.storage.entries import unwalk, walk_values
@@ -69,7 +69,7 @@ def _batched(
     working = accumulator(dtype)
     rests = [tuple(label for label in x if label not in batch) for x in own]
     arrays = [
-        _arranged(x, x_labels, batch + rest).astype(working)
+        aligned(x, x_labels, batch + rest).astype(working)
         for x, x_labels, rest in zip(arrays, own, rests)
     ]
     rest = tuple(label for label in out if label not in batch)
@@ -86,14 +86,8 @@ def _batched(
     if not onto:
         summed = [axis for axis, label in enumerate(batch) if label not in out]
         result = result.sum(summed, dtype=result.dtype) if summed else result
-        result = _arranged(result, tuple(label for label in batch if label in out) + rest, out)
+        result = aligned(result, tuple(label for label in batch if label in out) + rest, out)
     return result.astype(dtype)
-
-
-def _arranged(x: Array, labels: Sequence[int], order: Sequence[int]) -> Array:
-    """`x` with its axes in `order`, and one of size 1 for each label that it lacks."""
-    x = jnp.transpose(x, [labels.index(label) for label in order if label in labels])
-    return jnp.expand_dims(x, [axis for axis, label in enumerate(order) if label not in labels])
 
 
 def _member(
@@ -183,7 +177,7 @@ def _unblocked(
     terms = [(values, Term(ENTRY, features))] * weighted
     for x, own in operands:
         term, order, shape = described(own)
-        terms.append((_arranged(x, own, order).reshape(shape), term))
+        terms.append((aligned(x, own, order).reshape(shape), term))
     if by_entry:
         order = features + out[len(labels) :] if onto else out
         term, shape = Term(ENTRY, order), (slots, *(sizes[k] for k in order))
@@ -204,4 +198,4 @@ def _unblocked(
         return unwalk(result, a.layout, a.capacity)
     if by_entry:
         return result.sum(0, dtype=result.dtype)
-    return _arranged(result.reshape([sizes[k] for k in order]), order, out)
+    return aligned(result.reshape([sizes[k] for k in order]), order, out)

@@ -49,19 +49,14 @@ def matmul(
         [12.  3.] [10.  3.]
     """
     plain = reduce == "sum" and combine is jnp.multiply
-    if plain and mask is None and format is None and capacity is None:
-        # The common call does no more in Python than find its compiled program.
-        if type(a) is SparseArray and isinstance(b, jax.Array) and _is_matrix(a):
-            return _with_dense(a, b)
-        if type(b) is SparseArray and isinstance(a, jax.Array) and _is_matrix(b):
-            return _with_dense(a, b)
     a, b = as_operand(a, name="matmul"), as_operand(b, name="matmul")
+    sparse = [x for x in (a, b) if isinstance(x, SparseArray)]
+    is_simple = plain and mask is format is capacity is None
+    if is_simple and len(sparse) == 1 and len(sparse[0].layout.shape) <= 2:
+        return _with_dense(a, b)  # The common call does no more than find its compiled program.
     left, right, out = _labels(a, b)
     if not plain:
         return _generalised(a, b, reduce, combine, mask, format, capacity)
-    one_sparse = isinstance(a, SparseArray) != isinstance(b, SparseArray)
-    if mask is format is capacity is None and one_sparse and _is_matrix(a) != _is_matrix(b):
-        return _with_dense(a, b)
     return labelled_einsum(
         [(a, left), (b, right)], out, name="matmul", mask=mask, format=format, capacity=capacity
     )
@@ -96,11 +91,6 @@ def _generalised(
     if format is None:
         return result
     return from_dense(result, resolve_format(format, result.ndim), capacity)
-
-
-def _is_matrix(a: Any) -> bool:
-    """Whether `a` is a sparse matrix or vector, or a batch of them."""
-    return isinstance(a, SparseArray) and len(a.layout.shape) <= 2
 
 
 def _labels(a: Any, b: Any) -> tuple[Labels, Labels, Labels]:

@@ -22,8 +22,8 @@ from jsparse.primitives.arrays import (
     take,
     where,
 )
-from jsparse.primitives.order import order
-from jsparse.primitives.positions import expand, prefix_sums, tally
+from jsparse.primitives.order import order, tally
+from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.segment import largest_of_segments
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.primitives.winners import worst

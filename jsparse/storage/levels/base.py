@@ -20,7 +20,8 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.positions import expand, tally
+from jsparse.primitives.order import tally
+from jsparse.primitives.positions import expand
 
 
 class Reach(NamedTuple):

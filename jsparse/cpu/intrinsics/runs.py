@@ -13,9 +13,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jsparse.cpu.intrinsics import I32, I64, WORD
-from jsparse.cpu.lanes import lane_numbers, masked, shuffle
-from jsparse.cpu.tiles import Tile, splat
+from jsparse.cpu.intrinsics.lanes import lane_numbers, masked, shuffle
+from jsparse.cpu.intrinsics.scalars import I32, I64, WORD
+from jsparse.cpu.intrinsics.tiles import Tile, splat
 
 SHORT = 8  # Windows of this length and more are made only if some run needs one.
 

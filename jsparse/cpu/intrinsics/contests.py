@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jsparse.cpu.intrinsics import I32, WORD
-from jsparse.cpu.tiles import splat
+from jsparse.cpu.intrinsics.scalars import I32, WORD
+from jsparse.cpu.intrinsics.tiles import splat
 
 NOBODY = 2**31 - 1
 

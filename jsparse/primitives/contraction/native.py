@@ -11,15 +11,14 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jsparse import cpu
-from jsparse.primitives import contract_blocks, contract_lax
 from jsparse.primitives.arrays import Array
-from jsparse.primitives.contract_rows import SHARERS, Operands, Rows
-from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, Term, aligned, without_groups
+from jsparse.primitives.contraction import blocks, portable, structured
+from jsparse.primitives.contraction.rows import Operands, Rows
+from jsparse.primitives.contraction.spec import ENTRY, Spec, aligned, without_groups
 
 REUSE = 16  # Rows that are used this often each are worth padding to whole vectors.
 
@@ -30,8 +29,8 @@ def contract(
     """One member's result; by `jax.lax` where no kernel fits."""
     if jnp.iscomplexobj(operands[0]):
         return _by_parts(functools.partial(contract, site, spec, positions, keys), operands)
-    if spec.groups and _is_product_with_rows(spec):
-        return _structured(site, spec, positions, keys[0], operands)
+    if structured.suits(spec):
+        return structured.contract(site, spec, positions, keys[0], operands)
     spec, keys = without_groups(spec, positions, keys)
     terms = (*spec.operands, spec.out)
     sizes = spec.feature_sizes([x.shape for x in operands])
@@ -44,7 +43,7 @@ def contract(
     if any(owners[label] != is_row for label in columns) or (
         spec.out.access == ENTRY and is_row[-1]
     ):
-        other = contract_blocks if contract_blocks.suits(spec) else contract_lax
+        other = blocks if blocks.suits(spec) else portable
         return other.contract(site, spec, positions, keys, operands)
 
     n_heads, width = (math.prod(sizes[label] for label in group) for group in (heads, columns))
@@ -71,32 +70,6 @@ def contract(
     return aligned(
         result.reshape(len(result), *(sizes[label] for label in order)), order, spec.out.labels
     )
-
-
-def _is_product_with_rows(spec: Spec) -> bool:
-    labels, is_wide = spec.out.labels, math.prod(spec.out_shape[1:]) > 1
-    return (
-        is_wide
-        and spec.out.access == SEGMENT
-        and sorted(spec.operands) == [Term(ENTRY), Term(0, labels)]
-    )
-
-
-def _structured(
-    site: cpu.Site, spec: Spec, positions: Array, places: Array, operands: Sequence[Array]
-) -> Array:
-    assert spec.groups is not None
-    weights, x = operands if spec.operands[0].access == ENTRY else reversed(operands)
-    width = math.prod(spec.out_shape[1:])
-    tile, tiles = cpu.tiling(width, x.dtype, copies=4)
-    return cpu.launch(
-        cpu.Kernel("structured.multiply", **tile, n=spec.groups[0], m=spec.groups[1]),
-        [positions, places, weights, x],
-        [jax.ShapeDtypeStruct(spec.out_shape, x.dtype)],
-        parts=min(site.parts(spec.slots * (1 + width // 16)), -(-spec.out_shape[0] // SHARERS)),
-        sizes=(width, tiles),
-        spoils=True,
-    )[0]
 
 
 def _by_parts(real: Any, operands: Sequence[Array]) -> Array:

@@ -9,7 +9,7 @@ import jax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, where
-from jsparse.primitives.contraction_spec import (
+from jsparse.primitives.contraction.spec import (
     ENTRY,
     SEGMENT,
     Spec,

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse import cpu
-from jsparse.primitives import contract_kernels, contract_lax
 from jsparse.primitives.arrays import Array, accumulator
-from jsparse.primitives.contraction_spec import ENTRY, Spec, Term
+from jsparse.primitives.contraction import native, portable
+from jsparse.primitives.contraction.plan import Plan
+from jsparse.primitives.contraction.spec import ENTRY, Spec, Term
 from jsparse.primitives.multilinear import Multilinear
 from jsparse.primitives.operation import Mapped
-from jsparse.primitives.plan import Plan
 
 
 def contract(
@@ -40,10 +40,10 @@ def contract(
 
 class _Contract(Multilinear):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return [contract_lax.contract(site, params["spec"], *_parted(operands, params["spec"]))]
+        return [portable.contract(site, params["spec"], *_parted(operands, params["spec"]))]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return [contract_kernels.contract(site, params["spec"], *_parted(operands, params["spec"]))]
+        return [native.contract(site, params["spec"], *_parted(operands, params["spec"]))]
 
     def work(self, *operands: Any, **params: Any) -> int:
         spec = params["spec"]

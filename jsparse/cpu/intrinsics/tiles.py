@@ -16,7 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from jsparse.cpu.intrinsics import I32, I64, WORD, address_in
+from jsparse.cpu.intrinsics.scalars import I32, I64, WORD
+from jsparse.cpu.intrinsics.views import address_in
 
 FLAGS = ("contract",)
 

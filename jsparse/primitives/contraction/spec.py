@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jsparse.primitives.arrays import Array, arange
-from jsparse.primitives.plan import Plan
+from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.positions import expand
 
 ENTRY, SEGMENT = -2, -1  # Any other access is the number of a key.
@@ -69,6 +69,9 @@ def without_groups(
 
 
 def aligned(x: Array, own: Sequence[int], order: Sequence[int]) -> Array:
-    """`x[rows, *own]` with an axis for each label of `order`, of size 1 where it has none."""
-    x = x.transpose(0, *(1 + own.index(label) for label in order if label in own))
-    return jnp.expand_dims(x, [1 + k for k, label in enumerate(order) if label not in own])
+    """`x[..., *own]` with an axis for each label of `order`, of size 1 where it has none."""
+    lead = x.ndim - len(own)
+    x = jnp.transpose(
+        x, (*range(lead), *(lead + own.index(label) for label in order if label in own))
+    )
+    return jnp.expand_dims(x, [lead + k for k, label in enumerate(order) if label not in own])

@@ -12,7 +12,7 @@ from jax import lax
 from jsparse import cpu
 from jsparse.primitives import folding
 from jsparse.primitives.arrays import Array, arange, both, in_range, take, where
-from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, aligned, without_groups
+from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, aligned, without_groups
 from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.positions import bounds, expand
 

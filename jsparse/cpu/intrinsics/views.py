@@ -1,92 +1,16 @@
-"""What numba lacks for the bridge: raw memory, atomics, calls by address, and views of buffers."""
+"""What a kernel sees of its task: views of flat buffers, its share, and its sizes."""
 
 import operator
 from typing import Any
 
 import numba
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from jsparse.cpu import abi
-
-I32, I64 = ir.IntType(32), ir.IntType(64)
-WORD = types.int64
-
-
-def _word(builder: Any, address: Any, index: Any) -> Any:
-    base = builder.inttoptr(address, I64.as_pointer())
-    return builder.gep(base, [I64(index) if isinstance(index, int) else index])
-
-
-@intrinsic
-def peek(_: Any, address: Any, index: Any) -> Any:
-    """The word `index` words past an address."""
-    return WORD(WORD, WORD), lambda c, b, s, a: b.load(_word(b, *a))
-
-
-@intrinsic
-def poke(_: Any, address: Any, index: Any, value: Any) -> Any:
-    """Stores the word `index` words past an address."""
-    return types.void(WORD, WORD, WORD), lambda c, b, s, a: b.store(a[2], _word(b, *a[:2])) and None
-
-
-@intrinsic
-def fetch_add(_: Any, address: Any, index: Any, amount: Any) -> Any:
-    """Atomically adds to a word, and returns what it held."""
-    return WORD(WORD, WORD, WORD), lambda c, b, s, a: b.atomic_rmw(
-        "add", _word(b, *a[:2]), a[2], "acq_rel"
-    )
-
-
-@intrinsic
-def observe(_: Any, address: Any, index: Any) -> Any:
-    """Reads a word that another thread writes."""
-    return WORD(WORD, WORD), lambda c, b, s, a: b.load_atomic(_word(b, *a), "acquire", 8)
-
-
-@intrinsic
-def call(_: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
-    """Calls a C function of up to three word-sized arguments."""
-    kind = ir.FunctionType(I64, [I64] * 3).as_pointer()
-    return WORD(*[WORD] * 4), lambda c, b, s, a: b.call(b.inttoptr(a[0], kind), a[1:])
-
-
-@intrinsic
-def all_bits_set(_: Any, address: Any) -> Any:
-    """Whether the 32 bits at an address are all 1."""
-    return types.boolean(WORD), lambda c, b, s, a: b.icmp_signed(
-        "==", b.load(b.inttoptr(a[0], I32.as_pointer())), I32(-1)
-    )
-
-
-@intrinsic
-def set_all_bits(_: Any, address: Any, count: Any) -> Any:
-    """Sets every bit of `count` bytes, which makes floats of any width NaN."""
-    byte = ir.IntType(8)
-    return types.void(WORD, WORD), lambda c, b, s, a: cgutils.memset(
-        b, b.inttoptr(a[0], byte.as_pointer()), a[1], byte(-1)
-    )
-
-
-@intrinsic
-def services(_: Any) -> Any:
-    """The address of the process's table of addresses."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [])
-        return builder.ptrtoint(
-            cgutils.get_or_insert_function(builder.module, kind, abi.SERVICES), I64
-        )
-
-    return WORD(), emit
-
-
-@intrinsic
-def stack_words(_: Any, count: Any) -> Any:
-    """The address of `count` words that last until the function returns."""
-    return WORD(WORD), lambda c, b, s, a: b.ptrtoint(b.alloca(I64, a[0]), I64)
+from jsparse.cpu.intrinsics.memory import word_at
+from jsparse.cpu.intrinsics.scalars import I64, WORD
 
 
 class View(types.Type):
@@ -179,7 +103,7 @@ def unpacker(*dtypes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         words = (
-            builder.load(_word(builder, args[0], abi.TASK_BUFFERS + k)) for k in range(1 << 20)
+            builder.load(word_at(builder, args[0], abi.TASK_BUFFERS + k)) for k in range(1 << 20)
         )
 
         def make(kind: Any) -> Any:
@@ -217,9 +141,9 @@ def place(_: Any, task: Any) -> Any:
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
         phase, part, config = (
-            b.load(_word(b, args[0], k)) for k in (abi.TASK_PHASE, abi.TASK_PART, abi.TASK_CONFIG)
+            b.load(word_at(b, args[0], k)) for k in (abi.TASK_PHASE, abi.TASK_PART, abi.TASK_CONFIG)
         )
-        return context.make_tuple(b, result, [phase, part, b.load(_word(b, config, abi.PARTS))])
+        return context.make_tuple(b, result, [phase, part, b.load(word_at(b, config, abi.PARTS))])
 
     return result(WORD), emit
 
@@ -229,39 +153,10 @@ def size(_: Any, task: Any, index: Any) -> Any:
     """One of the run-time sizes that the kernel was launched with."""
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        config = b.load(_word(b, args[0], abi.TASK_CONFIG))
-        return b.load(_word(b, config, b.add(args[1], I64(abi.SIZES))))
+        config = b.load(word_at(b, args[0], abi.TASK_CONFIG))
+        return b.load(word_at(b, config, b.add(args[1], I64(abi.SIZES))))
 
     return WORD(WORD, WORD), emit
-
-
-@intrinsic
-def clamp(_: Any, x: Any, low: Any, high: Any) -> Any:
-    """`x` brought into `low .. high`; `low` if that is empty."""
-
-    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        x, low, high = args
-        x = b.select(b.icmp_signed(">", x, high), high, x)
-        return b.select(b.icmp_signed("<", x, low), low, x)
-
-    return WORD(WORD, WORD, WORD), emit
-
-
-@intrinsic
-def within(_: Any, index: Any, count: Any) -> Any:
-    """`0 <= index < count`, in one comparison."""
-    return types.boolean(WORD, WORD), lambda c, b, s, a: b.icmp_unsigned("<", *a)
-
-
-def _select(builder: Any, condition: Any, a: Any, b: Any) -> Any:
-    if isinstance(a.type, ir.Aggregate):  # LLVM would split it and forget the hint.
-        for k in range(len(a.type)):
-            item = _select(builder, condition, *(builder.extract_value(x, k) for x in (a, b)))
-            a = builder.insert_value(a, item, k)
-        return a
-    chosen = builder.select(condition, a, b)
-    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-    return chosen
 
 
 @intrinsic
@@ -274,43 +169,6 @@ def row_counts(_: Any, views: Any, stride: Any) -> Any:
         return context.make_tuple(b, result, counts)
 
     return result(views, WORD), emit
-
-
-@intrinsic
-def choose(_: Any, condition: Any, a: Any, b: Any) -> Any:
-    """`a if condition else b`, with no branch to mispredict."""
-    kind = b if isinstance(a, types.Literal) else a
-    kind = types.unliteral(kind)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _select(builder, *args)
-
-    return kind(types.boolean, kind, kind), emit
-
-
-@intrinsic
-def share(_: Any, count: Any, part: Any, parts: Any) -> Any:
-    """The range of `count` things that falls to one of `parts` equal parts."""
-    result = types.UniTuple(WORD, 2)
-
-    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        count, part, parts = args
-        ends = [b.udiv(b.mul(count, p), parts) for p in (part, b.add(part, I64(1)))]
-        return context.make_tuple(b, result, ends)
-
-    return result(WORD, WORD, WORD), emit
-
-
-@intrinsic
-def lowest_bit(_: Any, word: Any) -> Any:
-    """The place of the lowest bit that is set."""
-    return WORD(WORD), lambda c, b, s, a: b.cttz(a[0], cgutils.true_bit)
-
-
-@intrinsic
-def count_bits(_: Any, word: Any) -> Any:
-    """How many bits are set."""
-    return WORD(WORD), lambda c, b, s, a: b.ctpop(a[0])
 
 
 @intrinsic

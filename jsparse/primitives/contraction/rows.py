@@ -12,8 +12,8 @@ import numpy as np
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array
-from jsparse.primitives.contraction_spec import ENTRY, SEGMENT, Spec, row_of_entries
-from jsparse.primitives.plan import Plan
+from jsparse.primitives.contraction.plan import Plan
+from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, row_of_entries
 from jsparse.primitives.positions import segment_count
 
 SMALL_RESULT = 4 << 20  # Bytes.

@@ -8,9 +8,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jsparse.cpu.intrinsics import I32, I64, WORD, address_in
+from jsparse.cpu.intrinsics.scalars import I32, I64, WORD
+from jsparse.cpu.intrinsics.tiles import FLAGS, Tile, larger, splat
+from jsparse.cpu.intrinsics.views import address_in
 from jsparse.cpu.machine import VISIT
-from jsparse.cpu.tiles import FLAGS, Tile, larger, splat
 
 
 def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:

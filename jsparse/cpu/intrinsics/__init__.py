@@ -1,0 +1,1 @@
+"""What numba lacks, written as LLVM instructions. Kernels are plain loops over these."""

@@ -1,0 +1,39 @@
+"""The product of an n:m matrix with dense rows, on the places in groups as they are stored."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+
+from jsparse import cpu
+from jsparse.primitives.arrays import Array
+from jsparse.primitives.contraction.rows import SHARERS
+from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, Term
+
+
+def suits(spec: Spec) -> bool:
+    """Whether each segment sums its values times the rows that their keys pick."""
+    is_wide = math.prod(spec.out_shape[1:]) > 1 and spec.out.access == SEGMENT
+    return (
+        bool(spec.groups)
+        and is_wide
+        and sorted(spec.operands) == [Term(ENTRY), Term(0, spec.out.labels)]
+    )
+
+
+def contract(
+    site: cpu.Site, spec: Spec, positions: Array, places: Array, operands: Sequence[Array]
+) -> Array:
+    """One member's result, for a spec that `suits`."""
+    assert spec.groups is not None
+    weights, x = operands if spec.operands[0].access == ENTRY else reversed(operands)
+    width = math.prod(spec.out_shape[1:])
+    tile, tiles = cpu.tiling(width, x.dtype, copies=4)
+    return cpu.launch(
+        cpu.Kernel("structured.multiply", **tile, n=spec.groups[0], m=spec.groups[1]),
+        [positions, places, weights, x],
+        [jax.ShapeDtypeStruct(spec.out_shape, x.dtype)],
+        parts=min(site.parts(spec.slots * (1 + width // 16)), -(-spec.out_shape[0] // SHARERS)),
+        sizes=(width, tiles),
+        spoils=True,
+    )[0]
