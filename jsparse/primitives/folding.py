@@ -34,13 +34,11 @@ def chunk_size(site: cpu.Site, slots: int, footprint: int) -> int:
     return min(slots, max(budget // (footprint * max(site.members, 1)), 8))
 
 
-def pays(site: cpu.Site, positions: Array, slots: int, loose: bool) -> bool:
-    """Whether `fold` is faster than one scatter of all the slots."""
-    segments = segment_count(positions, loose) if isinstance(positions.size, int) else 0
-    is_static = segments and isinstance(slots, int)
-    return bool(
-        site.on_cpu and is_static and not loose and slots >= max(WORTH_COMPILING, 4 * segments)
-    )
+def pays(site: cpu.Site, positions: Array, slots: int, footprint: int, loose: bool) -> bool:
+    """Whether `fold` beats one scatter of `slots` times `footprint` elements, or one plain sum."""
+    if loose or not (site.on_cpu and isinstance(positions.size * slots * footprint, int)):
+        return False
+    return len(positions) > 2 and slots >= max(WORTH_COMPILING, 4 * len(positions))
 
 
 def fold(
@@ -96,7 +94,7 @@ def total(site: cpu.Site, x: Array, kept: int) -> Array:
 
 def fold_values(site: cpu.Site, positions: Array, values: Array, mode: str, loose: bool) -> Array:
     """For each segment, the "add" or "max" of its slots' values."""
-    if not pays(site, positions, len(values), loose):
+    if not pays(site, positions, len(values), math.prod(values.shape[1:]), loose):
         ids = expand(positions, len(values), loose=loose)
         return scatter(segment_count(positions, loose), ids, values, mode, _MODES[mode][1])
     values = lax.optimization_barrier(values)  # Or each gather would compute them again.

@@ -50,17 +50,32 @@ def order(
     """
     params = {"segments": segments, "sizes": tuple(sizes), "ids_ascend": ids_ascend or segments < 2}
     params["counted"] = count is not None
-    count = namespace(count).asarray(len(ids) if count is None else count, index_dtype(len(ids)))
-    positions, *moved, values = _order_values(count.reshape(1), ids, *keys, values, **params)
+    positions, *moved, values = _order_values(_as_operand(count, ids), ids, *keys, values, **params)
     return Stream(positions, tuple(moved), values)
 
 
-def tally(ids: Array, segments: int, *, in_order: bool = False) -> Array:
+def tally(ids: Array, segments: int, *, in_order: bool = False, count: Array = None) -> Array:
     """The positions that slots with these segment ids have once sorted. Other ids are left out.
 
     With `in_order`, the slots are known to be sorted already, and those left out to come last.
+    `count` is as for `order`.
     """
-    return _tally(ids, segments=segments, ids_ascend=in_order)[0]
+    params = {
+        "segments": segments,
+        "sizes": (),
+        "ids_ascend": in_order,
+        "counted": count is not None,
+    }
+    return _tally(_as_operand(count, ids), ids, **params)[0]
+
+
+def _as_operand(count: Array, ids: Array) -> Array:
+    count = len(ids) if count is None else count
+    return namespace(count).asarray(count, index_dtype(len(ids))).reshape(1)
+
+
+def _within_count(count: Array, ids: Array, counted: bool) -> Array:
+    return where(arange(len(ids), ids, count) < count, ids, -1) if counted else ids
 
 
 def sum_runs(stream: Stream) -> Stream:
@@ -74,7 +89,7 @@ class _Order(Operation):
 
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         (count, ids, *cargo), segments, sizes = operands, params["segments"], params["sizes"]
-        ids = where(arange(len(ids), ids, count) < count, ids, -1) if params["counted"] else ids
+        ids = _within_count(count, ids, params["counted"])
         kept = (ids >= 0) & (ids < segments)
         positions = tally(ids, segments)
         if params["ids_ascend"] and not sizes:
@@ -124,17 +139,18 @@ class _OrderValues(Fused):
         return super().work(*operands) if values.ndim == 1 and values.dtype.itemsize == 4 else 0
 
 
-class _Tally(Operation):
+class _Tally(_Order):
+    """An order with nothing to move."""
+
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (ids,), segments = operands, params["segments"]
+        ids, segments = (
+            _within_count(operands[0], operands[1], params["counted"]),
+            params["segments"],
+        )
         xp, dtype = namespace(ids), index_dtype(len(ids))
         if segments == 1:
             return [prefix_sums(xp.sum(ids == 0, dtype=dtype, keepdims=True))]
         return [prefix_sums(scatter(segments, ids, xp.ones(len(ids), dtype), "add"))]
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        count = namespace(*operands).full(1, len(operands[0]), np.int32)
-        return _order.native(site, count, *operands, sizes=(), counted=False, **params)
 
     def work(self, *operands: Any, **params: Any) -> int:
         return super().work(*operands) if params["segments"] > 1 else 0

@@ -131,7 +131,8 @@ class _Pattern(Operation):
         results = [operands[0], *(jax.ShapeDtypeStruct(shape, np.int32) for shape in shapes)]
         if values:
             results += [
-                jax.ShapeDtypeStruct(shape, dtype) for shape in [(capacity,), (parts, columns + 16)]
+                jax.ShapeDtypeStruct(shape, dtype)
+                for shape in [(capacity,), (parts, 32 * words + 16)]
             ]
         kernel = cpu.Kernel("product.multiply", dtype=dtype.name, valued=bool(values))
         positions, found, _, _, _, *rest = cpu.launch(

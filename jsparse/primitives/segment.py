@@ -30,13 +30,13 @@ def largest_of_segments(positions: Array, values: Array) -> jax.Array:
 
 
 def segment_maxima(positions: Array, values: Array, *, loose: bool = False) -> jax.Array:
-    """Likewise the maximum, which has no derivative. It is of no use for a segment with a NaN."""
+    """As `segment_sums`, the maximum, with no derivative. Of no use for a segment with a NaN."""
     return _maxima(positions, jnp.asarray(lax.stop_gradient(values)), loose=loose, mode="max")[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def segment_softmax(positions: Array, values: Array, loose: bool) -> jax.Array:
-    """Likewise the softmax of scalars. A segment of `-inf` alone gives 0."""
+    """As `segment_sums`, the softmax of scalars. A segment of `-inf` alone gives 0."""
     return _softmax(positions, jnp.asarray(values), loose=loose, mode="softmax")[0]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jsparse import cpu
-from jsparse.primitives.arrays import Array, arange, ravel, scatter, take, where
+from jsparse.primitives.arrays import INT32_MAX, Array, arange, ravel, scatter, take, where
 from jsparse.primitives.folding import chunk_size
 from jsparse.primitives.marks import nan_if_marked
 from jsparse.primitives.multilinear import Trilinear
@@ -23,7 +23,6 @@ from jsparse.primitives.positions import expand
 Combine = Callable[[Array, Array], Array]
 KERNELS = {jnp.multiply: "multiply", jnp.add: "add"}
 VALUES, DENSE, RESULT = range(3)
-NONE = np.iinfo(np.int32).max
 
 
 def winners(
@@ -102,7 +101,9 @@ class _Winners(Operation):
 
         def claim(number: Array, first: Array) -> Array:
             row, slot, found = candidates(number)
-            claims = jnp.where((found == take(best, row)) | (found != found), slot[:, None], NONE)
+            claims = jnp.where(
+                (found == take(best, row)) | (found != found), slot[:, None], INT32_MAX
+            )
             return first.at[row].min(claims, mode="drop", wrap_negative_indices=False)
 
         # Derived from the data, so that under shard_map the loops' carries vary as it does.
@@ -110,10 +111,10 @@ class _Winners(Operation):
         best = lax.fori_loop(
             0, steps, improve, jnp.full_like(seed, worst(seed.dtype, mode), shape=shape)
         )
-        first = lax.fori_loop(0, steps, claim, jnp.full_like(best, NONE, jnp.int32))
+        first = lax.fori_loop(0, steps, claim, jnp.full_like(best, INT32_MAX, jnp.int32))
         return [
-            nan_if_marked(positions, where(first != NONE, best)),
-            where(first != NONE, first, -1),
+            nan_if_marked(positions, where(first != INT32_MAX, best)),
+            where(first != INT32_MAX, first, -1),
         ]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:

@@ -63,7 +63,7 @@ class Entries:
         return kept.knowing(lines_ascend=self.lines_ascend)
 
     def knowing(self, *, count: Array = None, lines_ascend: bool = False) -> Entries:
-        """The same entries with these facts, which spare `pack` a pass each."""
+        """The same entries with just these facts, which spare `pack` a pass each."""
         known = dataclasses.replace(self)
         vars(known).update(count=count, lines_ascend=lines_ascend)
         return known

@@ -126,21 +126,15 @@ def _sorted(entries: Entries, layout: Layout, filled: list[int], one_each: bool)
         )
     if entries.lines_ascend and not filled and unsorted > lead and levels[split - 1].is_whole:
         unsorted = min(unsorted, split - 1)  # A stable sort by the other levels is enough.
-    if ids_ascend and unsorted == lead and (entries.packed or entries.mask is None):
-        if lead or count is None:
-            positions = tally(where(entries.mask, ids, -1), layout.segments, in_order=True)
-        else:
-            positions = xp.asarray([0, xp.minimum(count, slots)], index_dtype(slots))
-        return Stream(positions, tuple(keys[lead:]), entries.values)
-    return order(
-        where(entries.mask, ids, -1) if count is None else ids,
-        keys[lead:],
-        entries.values,
-        segments=layout.segments,
-        sizes=sizes[lead:unsorted],
-        ids_ascend=ids_ascend,
-        count=count,
-    )
+    ids = where(entries.mask, ids, -1) if count is None else ids
+    if not (ids_ascend and unsorted == lead and (entries.packed or entries.mask is None)):
+        options = {"sizes": sizes[lead:unsorted], "ids_ascend": ids_ascend, "count": count}
+        return order(ids, keys[lead:], entries.values, segments=layout.segments, **options)
+    if lead or count is None:
+        positions = tally(ids, layout.segments, in_order=True, count=count)
+    else:
+        positions = xp.asarray([0, xp.minimum(count, slots)], index_dtype(slots))
+    return Stream(positions, tuple(keys[lead:]), entries.values)
 
 
 def _follows(levels: Sequence[Level], fixed: Sequence[Level], sorted_by: tuple[int, ...]) -> bool:

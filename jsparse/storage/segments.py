@@ -8,7 +8,7 @@ import numpy as np
 
 from jsparse.primitives.arrays import Array, arange, index_dtype, namespace, ravel, take, where
 from jsparse.primitives.contraction.plan import Plan
-from jsparse.primitives.marks import with_mark
+from jsparse.primitives.marks import spoiled, with_mark
 from jsparse.primitives.order import tally
 from jsparse.primitives.positions import bounds
 from jsparse.storage.array import SparseArray
@@ -58,7 +58,7 @@ def access_to(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
 
 
 def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
-    segments, entries = segments_of(a, used), walk(a)
+    segments = segments_of(a, used)
     keyed = list(dict.fromkeys(dims for dims in used if dims != frozenset(segments.dims)))
     if not (segments.exact or keyed):  # Only a key can leave an entry out.
         keyed = list(used[:1]) or [frozenset()]
@@ -70,7 +70,7 @@ def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
     ):
         places = a.pattern.open(a.layout)[-1].coordinate(None)
         return Access(segments, keyed, [places], groups=(last.n, a.layout.sizes[-1]))
-    keys, shape = [], []
+    keys, shape, entries = [], [], walk(a)
     for dims in keyed:
         coords, shape = ([x[dim] for dim in sorted(dims)] for x in (entries.coords, entries.shape))
         flat = (
@@ -93,6 +93,8 @@ def segments_of(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
     in_place = not segments.loose and any(segments.positions is x for x in a.pattern.positions)
     if marked is None or (in_place and a.layout.is_stream):
         return segments
+    if a.layout.is_stream and not a.layout.lead and segments.dims:  # Tallied, so none is negative.
+        return segments._replace(positions=spoiled(marked, segments.positions, is_index=True))
     return segments._replace(positions=with_mark(segments.positions, marked))
 
 
@@ -126,8 +128,8 @@ def _segments(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
         positions = None
         if any(level.kind != "dense" for level in top):
             sizes, ids = layout.sizes[:depth], level_coordinates(levels[:depth])
-            ids = where(levels[depth - 1].reach.mask, ravel(ids, sizes), -1)
-            positions = tally(ids, math.prod(sizes), in_order=True)
+            count = levels[depth - 1].reach.extent
+            positions = tally(ravel(ids, sizes), math.prod(sizes), in_order=True, count=count)
         for level in below:
             positions = level.descend(positions)
         if positions is None:

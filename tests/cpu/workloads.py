@@ -47,6 +47,12 @@ WORKLOADS = [
     ("csr", with_gradients(spmm, 300), "sweep", 11),
     ("csr", with_gradients(spmm, 16), "prefetch", N),
     ("csr", lambda a, b: FROZEN.with_values(a.values[: FROZEN.capacity]) @ b.values[:N]),
+    (
+        "csr",
+        lambda a, b: with_gradients(spmm, 16)(*(js.tril(x, -30, capacity=150) for x in (a, b))),
+        "prefetch",
+        N,
+    ),
     ("dcsr", with_gradients(spmm, 5)),
     (LOOSE, with_gradients(lambda a, b, x: js.softmax(a) @ x, 21)),
     (UNORDERED, with_gradients(spmm, 5)),
@@ -88,7 +94,9 @@ def main(mode):
     sys.unraisablehook = raised.append  # Where numba reports an index out of bounds.
     machine.GRAIN, machine.cores = 64, lambda: 3  # Many parts, even at this size.
     for format, workload, *caching in WORKLOADS:
-        cpu.caching = lambda rows, *sizes, c=caching: c if c and sizes[-1] else ("none", rows)
+        cpu.caching = lambda rows, *sizes, c=caching: (
+            c if c and (sizes[-1] or "prefetch" in c) else ("none", rows)
+        )
         pair, compiled = operands(format, rng), jax.jit(workload)
         with js.on_error("nan"), js.kernels("native"):
             result = jax.block_until_ready(compiled(*pair))

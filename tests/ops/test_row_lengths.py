@@ -126,7 +126,7 @@ def test_new_patterns(m, lowering):
         assert abs(found.to_scipy() - other).max() < 1e-4
 
 
-@pytest.mark.parametrize(("n", "size", "width"), [(2, 4, 3), (1, 4, 70), (3, 6, 33)])
+@pytest.mark.parametrize(("n", "size", "width"), [(2, 4, 3), (1, 4, 70), (3, 6, 33), (2, 2400, 64)])
 def test_structured_product_over_several_bands(n, size, width, lowering):
     a, x = js.top_k(dense(130, 2400), format=js.n_m(n, size)), dense(2400, width)
     np.testing.assert_allclose(jax.jit(js.matmul)(a, x), np.asarray(a.todense()) @ x, atol=1e-3)
@@ -153,3 +153,27 @@ def test_a_mark_reaches_results_and_gradients(lowering):
             result.validate()
     assert all(np.isnan(x).all() for x in (*arrays, *(result.values for result in sparse)))
     assert np.isfinite(b.values).all()
+
+
+def test_a_mark_reaches_the_mean_of_integers(lowering):
+    with js.on_error("nan"):
+        a = js.asarray(np.arange(1, 7).reshape(2, 3), capacity=2)
+    assert np.isnan(js.matmul(a, jnp.ones((3, 1), int), reduce="mean")).all()
+
+
+def test_a_group_larger_than_the_stack():
+    x = np.zeros((8, 65536), np.float32)
+    x[:, 3] = 1
+    close(js.asarray(x, js.n_m(2, 65536)) @ jnp.ones((65536, 64)), np.ones((8, 64)))
+
+
+def test_a_large_product_exports_with_a_symbolic_width():
+    a, x = js.asarray(np.ones((200, 200), np.float32)), dense(200, 3)
+    any_width = jax.ShapeDtypeStruct(jax.export.symbolic_shape("200, k"), np.float32)
+    exported = jax.export.export(jax.jit(lambda x: a @ x))(any_width)
+    close(exported.call(x), np.ones((200, 200)) @ x)
+
+
+def test_a_sum_of_millions_stays_exact(lowering):
+    a = js.asarray(np.full((2048, 2048), 0.1, np.float32))
+    np.testing.assert_allclose(a.sum(), 0.1 * 2048**2, rtol=1e-5)

@@ -7,10 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jsparse.cpu.intrinsics.scalars import I32, WORD
+from jsparse.cpu.intrinsics.scalars import I32, INT32_MAX, WORD
 from jsparse.cpu.intrinsics.tiles import splat
-
-NOBODY = 2**31 - 1
 
 
 @intrinsic
@@ -47,7 +45,7 @@ def outcome(_: Any, state: Any) -> Any:
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
         rows = []
         for best, owner, nan in zip(*(kind.split(b, x) for x in cgutils.unpack_tuple(b, args[0]))):
-            found = b.icmp_signed("!=", nan, nan.type([NOBODY] * kind.lanes))
+            found = b.icmp_signed("!=", nan, nan.type([INT32_MAX] * kind.lanes))
             rows.append(
                 (
                     b.select(found, kind.vector([math.nan] * kind.lanes), best),

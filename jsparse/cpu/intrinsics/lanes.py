@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jsparse.cpu.intrinsics.scalars import I32, I64, WORD
+from jsparse.cpu.intrinsics.scalars import I32, I64, INT32_MAX, WORD
 from jsparse.cpu.intrinsics.tiles import FLAGS, Tile, larger, splat
 from jsparse.cpu.intrinsics.views import address_in
 from jsparse.cpu.machine import VISIT
@@ -225,7 +225,7 @@ def ranks(_: Any, tile: Any) -> Any:
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
         x, lanes = b.extract_value(args[0], 0), tile.lanes
-        never = tile.vector([2**31 - 1] * lanes)
+        never = tile.vector([INT32_MAX] * lanes)
         firsts, result = x, tile.vector(None)
         for k in range(1, lanes):
             earlier = shuffle(b, never, x, list(range(lanes - k, 2 * lanes - k)))

@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 WORD = types.int64
+INT32_MAX = 2**31 - 1
 
 
 @intrinsic

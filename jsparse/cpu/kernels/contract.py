@@ -24,12 +24,13 @@ from jsparse.cpu.intrinsics.lanes import (
 )
 from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
 from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
-from jsparse.cpu.intrinsics.views import place, row_counts, size, starting, unpacker
+from jsparse.cpu.intrinsics.views import place, row_counts, scratch, size, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.passes import COPIES, TILES, extent, fetch_band, pass_of, visit
-from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, span
+from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, slots_of, span, stop_of
 
 AHEAD = 8  # Entries between asking for a row and using it.
+LISTED = 512
 
 
 def gather(
@@ -69,9 +70,9 @@ def gather(
                         product *= load(product, table, keys[k][e] * stride, columns)
                 return product
 
-            for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
-                e = clamp(positions[step * segment], low, high)
-                end, sums = clamp(positions[step * segment + 1], e, high), full(0)
+            for segment in range(first, stop_of(positions, step, last)):
+                e, end = slots_of(positions, step, segment, low, high, False)
+                sums = full(0)
                 into = starting(carries, part * stride)
                 into = choose(segment < last, starting(out, segment * stride), into)
                 if sweeps:
@@ -110,12 +111,16 @@ def scatter(
     """`out[targets[e]] += term`: the transposed SpMM.
 
     No two parts write one place: the entries are divided among private copies of the result, which
-    phase 1 adds, and each copy's rows among stripes. Sweeps need there to be one stripe.
+    phase 1 adds, and each copy's rows among stripes. Sweeps need there to be one stripe. Unless it is
+    `rowed`, adjacent segments are taken as one, and a stripe of a large result lists its own
+    entries first, so that it neither mispredicts nor prefetches in vain.
     """
     buffers = unpacker(
         INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, INDEX, dtype, dtype, INDEX
     )
     full, far, sweeps = filler(dtype, lanes, count), cache == "prefetch", cache == "sweep"
+    joined = step == 1 and not (rowed or sweeps)
+    new_list = scratch(INDEX, LISTED)
 
     def kernel(task: Any) -> None:
         positions, keys, weights, tables, rows, targets, out, spare, cursors = buffers(task)
@@ -128,40 +133,61 @@ def scatter(
                 for k in range(low, high):
                     out[k] += spare[copy * len(out) + k]
             return
-        copy, bounds = part % copies, row_counts(tables, stride)
+        copy, bounds, listed = part % copies, row_counts(tables, stride), new_list()
         top, bottom = share(len(out) // stride, part // copies, parts // copies)
         into = choose(copy == 0, out, starting(spare, (copy - 1) * len(out)))
         into = starting(into, top * stride)
         clear(into, 0, (bottom - top) * stride)
         first, last, low, high = span(positions, step, slots, copy, copies)
+        stop = first + 1 if joined else stop_of(positions, step, last)
         for number in range(passes):
             head, _, offset, columns, sweep = pass_of(task, number)
             if sweeps:
                 fetch_band(task, full(0), starting(into, offset), sweep)
-            for segment in range(first, last + (step == 1 and last < len(positions) - 1)):
-                begin = clamp(positions[step * segment], low, high)
-                end, row = clamp(positions[step * segment + 1], begin, high), full(1)
+
+            def is_own(e: int) -> bool:
+                return within(targets[e] - top, bottom - top) & are_live(keys, bounds, e, 1)
+
+            def fetch(e: int) -> None:
+                prefetch(full(0), into, (targets[e] - top) * stride + offset)
+
+            def add(row: Any, e: int) -> None:
+                term = row * full(weights[head * slots + e] if weighted else 1)
+                if keyed:
+                    for k in range(keyed):
+                        term *= load(term, tables[k], keys[k][e] * stride + offset, columns)
+                at = (targets[e] - top) * stride + offset
+                store(into, at, columns, load(term, into, at, columns) + term)
+
+            def add_listed(begin: int, end: int) -> None:
+                n = 0
+                for e in range(begin, end):
+                    listed[n] = e
+                    n += is_own(e)
+                for k in range(n):
+                    fetch(listed[clamp(k + AHEAD, 0, n - 1)])
+                    add(full(1), listed[k])
+
+            for segment in range(first, stop):
+                begin, end = slots_of(positions, step, segment, low, high, joined)
                 if sweeps:
                     begin, end = visit(
                         task, targets, starting(cursors, segment + part), sweep, begin, end
                     )
-                if rowed and begin < end:
-                    row = load(row, rows, segment * stride + offset, columns)
-                for e in range(begin, end):
-                    if far:
-                        ahead = targets[clamp(e + AHEAD, 0, slots - 1)] - top
-                        ahead = choose(within(ahead, bottom - top), ahead, 0)
-                        prefetch(row, into, ahead * stride + offset)
-                    if not (
-                        within(targets[e] - top, bottom - top) and are_live(keys, bounds, e, 1)
-                    ):
-                        continue
-                    term = row * full(weights[head * slots + e] if weighted else 1)
-                    if keyed:
-                        for k in range(keyed):
-                            term *= load(term, tables[k], keys[k][e] * stride + offset, columns)
-                    at = (targets[e] - top) * stride + offset
-                    store(into, at, columns, load(term, into, at, columns) + term)
+                if joined and far:
+                    for e in range(begin, end, LISTED):
+                        add_listed(e, clamp(e + LISTED, e, end))
+                elif begin < end:
+                    row = (
+                        load(full(1), rows, segment * stride + offset, columns)
+                        if rowed
+                        else full(1)
+                    )
+                    for e in range(begin, end):
+                        if far:
+                            fetch(clamp(e + AHEAD, 0, slots - 1))
+                        if is_own(e):
+                            add(row, e)
 
     return kernel
 
@@ -225,13 +251,8 @@ def sample(
                     result *= load_first(result, weights, head * slots + e, n)
                 store_first(dots, e, n, result)
 
-            stop = last + (step == 1 and last < len(positions) - 1)
-            for segment in range(first, first + 1 if joined else stop):
-                e = clamp(positions[step * segment], low, high)
-                end, row = (
-                    high if joined else clamp(positions[step * segment + 1], e, high),
-                    full(1),
-                )
+            for segment in range(first, first + 1 if joined else stop_of(positions, step, last)):
+                (e, end), row = slots_of(positions, step, segment, low, high, joined), full(1)
                 if sweeps:
                     e, end = visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
                 if rowed:

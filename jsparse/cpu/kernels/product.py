@@ -3,13 +3,20 @@
 from typing import Any
 
 from jsparse.cpu.intrinsics.lanes import are_live, first_of, ranks, store_first
-from jsparse.cpu.intrinsics.scalars import choose, clamp, count_bits, lowest_bit, share, within
+from jsparse.cpu.intrinsics.scalars import (
+    INT32_MAX,
+    choose,
+    clamp,
+    count_bits,
+    lowest_bit,
+    share,
+    within,
+)
 from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
 from jsparse.cpu.intrinsics.views import place, scratch, size, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, helper, span
 
-INT32_MAX = 2**31 - 1
 FEW = 16  # Products of a row that are ranked in one vector.
 SHORT = 8  # So few words are sorted by counting, for each, the smaller ones.
 BLOCKS_PER_PART = 64  # The cost of a row is unknown, so parts take blocks of rows in turn.

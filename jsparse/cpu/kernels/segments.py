@@ -39,6 +39,23 @@ def span(positions: Any, step: int, slots: int, part: int, parts: int) -> tuple[
 
 
 @helper
+def stop_of(positions: Any, step: int, last: int) -> int:
+    """One past the segments of a `span`, the one that it only begins included."""
+    return last + (step == 1 and last < len(positions) - 1)
+
+
+@helper
+def slots_of(
+    positions: Any, step: int, segment: int, low: int, high: int, joined: bool
+) -> tuple[int, int]:
+    """A segment's share of the slots `low .. high`; all of them, if the segments are `joined`."""
+    if joined:
+        return low, high
+    begin = clamp(positions[step * segment], low, high)
+    return begin, clamp(positions[step * segment + 1], begin, high)
+
+
+@helper
 def next_group(
     like: Any, positions: Any, step: int, segment: int, left: int, start: int, high: int
 ) -> tuple[int, int, int, Any]:

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from jsparse.cpu.intrinsics.contests import NOBODY, compete, outcome, won_by
+from jsparse.cpu.intrinsics.contests import compete, outcome, won_by
 from jsparse.cpu.intrinsics.lanes import fold, total
-from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
+from jsparse.cpu.intrinsics.scalars import INT32_MAX, choose, clamp, share, within
 from jsparse.cpu.intrinsics.tiles import filler, load, store
 from jsparse.cpu.intrinsics.views import place, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
@@ -32,7 +32,7 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> B
                 begin = clamp(positions[row], 0, len(keys))
                 end = clamp(positions[row + 1], begin, len(keys))
                 first_owners = full_of_slots(choose(begin < end, begin, -1))
-                state = full(worst if begin < end else 0), first_owners, full_of_slots(NOBODY)
+                state = full(worst if begin < end else 0), first_owners, full_of_slots(INT32_MAX)
                 for e in range(begin, end):
                     at = clamp(keys[e], 0, last_key) * width + offset
                     other = load(full(0), x, at, stop - offset)

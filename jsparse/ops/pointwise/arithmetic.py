@@ -11,7 +11,7 @@ import numpy as np
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat, todense
 from jsparse.ops.inputs import as_operand, result_dtype
-from jsparse.ops.pointwise.mapping import map_arithmetic
+from jsparse.ops.pointwise.mapping import map_arithmetic, map_linear
 from jsparse.ops.pointwise.merging import Rule, broadcast_shape, merge_by, reformatted
 from jsparse.ops.shapes.rebuilding import stored_whole
 from jsparse.ops.shapes.reshaping import broadcast_to
@@ -161,7 +161,9 @@ def _apply(
     elif not isinstance(a, SparseArray):
         return dense_result(f(a, b), name, format, capacity)
 
-    if f in _INTERSECTIONS or g is jnp.divide:
+    if f is jnp.multiply and type(b) in (int, float) and a.dtype.kind in "fc":
+        result = map_linear(lambda values: values * b, unview(a))  # No gradient reaches `b`.
+    elif f in _INTERSECTIONS or g is jnp.divide:
         # Promoting terms one by one is not promoting their sum, unless they are floats already.
         exact = jnp.issubdtype(a.dtype, jnp.inexact) or result_dtype(a, b) == a.dtype
         linear = exact and (f is jnp.multiply or jnp.issubdtype(a.dtype, jnp.inexact))

@@ -99,7 +99,7 @@ def broadcast_shape(a: Any, b: Any, name: str) -> Shape:
 
 def reformatted(a: SparseArray, format: FormatLike, capacity: int | None) -> SparseArray:
     """`a` in the format and capacity asked for; `a` itself if it has them."""
-    same = format in (None, a.encoding) and as_capacity(capacity) in (None, a.capacity)
+    same = (format is None or format == a.encoding) and as_capacity(capacity) in (None, a.capacity)
     return a if same else asformat(a, format, capacity=capacity)
 
 

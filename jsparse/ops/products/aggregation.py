@@ -39,8 +39,9 @@ def _aggregate(a: SparseArray, x: Array, reduce: str, combine: Combine) -> Array
     n_batch = max(a.ndim, x.ndim) - 2
     x = jnp.reshape(x, (1,) * (n_batch + 2 - x.ndim) + x.shape)
     member = functools.partial(_member, reduce, combine)
-    # The primitives of a product hand a mark on by themselves.
-    return per_member(member, as_rows(a), x, n_batch=n_batch, inherit=combine is not jnp.multiply)
+    # The primitives of a floating product hand a mark on by themselves.
+    spoils = combine is jnp.multiply and jnp.issubdtype(jnp.result_type(a.dtype, x), jnp.inexact)
+    return per_member(member, as_rows(a), x, n_batch=n_batch, inherit=not spoils)
 
 
 _compiled = jax.jit(_aggregate, static_argnums=(2, 3), inline=True)

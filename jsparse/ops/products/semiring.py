@@ -9,10 +9,10 @@ from jax import lax
 
 from jsparse.ops.pointwise.mapping import on_stored, with_values
 from jsparse.ops.products.aggregation import as_rows
-from jsparse.primitives.arrays import Array, accumulator, add_at, take, where
+from jsparse.primitives.arrays import INT32_MAX, Array, accumulator, add_at, take, where
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
 from jsparse.primitives.search import find
-from jsparse.primitives.winners import NONE, Combine, worst
+from jsparse.primitives.winners import Combine, worst
 from jsparse.storage import SparseArray, per_member
 from jsparse.storage.lookup import stream_of
 
@@ -37,7 +37,7 @@ def semiring_product(
         if reduce in ("max", "min"):
             slots = _best_pairs(patterns, left, right, combine, reduce)
             result = on_stored(
-                combine, slots[0] != NONE, [take(left, slots[0]), take(right, slots[1])], None
+                combine, slots[0] != INT32_MAX, [take(left, slots[0]), take(right, slots[1])], None
             )
         else:
             result = _sum(combine, patterns, left, right)
@@ -82,7 +82,7 @@ def _best_pairs(
         # Both slots grow with the inner index, so the least of each belong to one pair.
         return [x.at[slot].min(own, **drop) for x, own in zip(first, (pairs.left, pairs.right))]
 
-    nobody = [jnp.full(size, NONE, jnp.int32)] * 2
+    nobody = [jnp.full(size, INT32_MAX, jnp.int32)] * 2
     if not size:
         return nobody
     best = _over_terms(patterns, improve, jnp.full(size, worst(dtype, mode), dtype))

@@ -150,6 +150,7 @@ def _new_values(function: Callable[..., Array], a: SparseArray, axes: tuple[int,
         entries = walk(a)
         groups = _groups(entries, dims, a)
         if function is _softmax and groups.exact and a.buffer.ndim == 1:
+            # The primitive leaves padding out, and hands a mark on, by itself.
             logits = entries.values.astype(accumulator(a.dtype))
             return segment_softmax(groups.positions, logits, groups.loose).astype(a.dtype)
         values = unwalk(apply(entries, groups), a.layout, a.capacity)

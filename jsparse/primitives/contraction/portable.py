@@ -34,7 +34,7 @@ def contract(
     if (
         spec.out.access == SEGMENT
         and elementwise
-        and folding.pays(site, positions, slots, spec.loose)
+        and folding.pays(site, positions, slots, footprint, spec.loose)
     ):
         return _by_segment(site, spec, positions, keys, operands, blank)
     index = dict(enumerate(keys))

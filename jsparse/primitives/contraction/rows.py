@@ -17,7 +17,6 @@ from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, row_of_ent
 from jsparse.primitives.positions import segment_count
 
 SMALL_RESULT = 4 << 20  # Bytes.
-SHORT = 6  # Entries in a segment, on average.
 SHARERS = 64  # Segments that should share a band while it is in the cache.
 
 Operands = list[tuple[Array, int]]  # Each `[n, heads, width]`, with its access.
@@ -42,10 +41,7 @@ class Rows(NamedTuple):
 
     def sample(self, weights: Array, rows: Operands) -> Array:
         """New weights: each entry's product, summed over the width."""
-        row, rows = _by_access(rows, SEGMENT)
-        if row is not None and self._mean_length < SHORT and not self.spec.loose:
-            # Reading a segment's row anew for each entry leaves no group of entries half empty.
-            row, rows = None, [*rows, (row, SEGMENT)]
+        row, rows = self._own_row(rows)
         results = [(self.heads, self.spec.slots)]
         return self._launch(
             "sample",
@@ -112,7 +108,7 @@ class Rows(NamedTuple):
         )[0]
 
     def _scatter(self, weights: Array, rows: Operands, key: int, shape: tuple[int, ...]) -> Array:
-        row, rows = _by_access(rows, SEGMENT)
+        row, rows = self._own_row(rows)
         # A private copy of the result must be cleared and added: worth it if it is written often.
         small = math.prod(shape) * self.dtype.itemsize <= SMALL_RESULT
         copies = min(
@@ -129,6 +125,15 @@ class Rows(NamedTuple):
             phases=1 + (copies > 1),
             copies=copies,
         )
+
+    def _own_row(self, rows: Operands) -> tuple[Array, Operands]:
+        """The row that a segment keeps in registers, and the rows that are read for each entry.
+
+        Short segments keep none: the loop over entries then needs no end for each.
+        """
+        row, rows = _by_access(rows, SEGMENT)
+        is_short = self._mean_length < (6 if self.width >= 32 else 4) and not self.spec.loose
+        return (None, [*rows, (row, SEGMENT)]) if is_short and row is not None else (row, rows)
 
     @property
     def _mean_length(self) -> float:

@@ -10,12 +10,15 @@ from jsparse.primitives.arrays import Array
 from jsparse.primitives.contraction.rows import SHARERS
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, Term
 
+LARGEST_GROUP = 32  # The kernel keeps the rows of one group at least on its stack.
+
 
 def suits(spec: Spec) -> bool:
     """Whether each segment sums its values times the rows that their keys pick."""
     is_wide = math.prod(spec.out_shape[1:]) > 1 and spec.out.access == SEGMENT
     return (
-        bool(spec.groups)
+        spec.groups is not None
+        and spec.groups[1] <= LARGEST_GROUP
         and is_wide
         and sorted(spec.operands) == [Term(ENTRY), Term(0, spec.out.labels)]
     )
