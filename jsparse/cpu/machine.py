@@ -12,6 +12,7 @@ PARTS_PER_THREAD = 8
 
 NEAR, FAR = 1 << 20, 4 << 20  # Bytes that a core's own cache holds, and that are worth prefetching.
 NEAREST = 24 << 10  # Bytes of the first-level cache that a kernel may count on.
+AHEAD = 8  # Entries between asking for a row and using it.
 VISIT = 64  # Keys that a sweep looks at together, and about as many as it takes from a segment.
 
 

@@ -24,6 +24,7 @@ from jsparse.primitives.operation import Fused, Operation
 from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.stream import Stream, run_starts
 
+CACHED_BUCKETS = 1 << 17  # Beyond so many, each step of a counting sort misses the cache.
 MOST_PASSES = 5  # Of single sorts; beyond that, one sort by several keys is as fast.
 
 
@@ -103,7 +104,7 @@ class _Order(Operation):
         return [positions, *(where(live, take(x, source)) for x in cargo)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        """A counting sort by each key in turn, the last first."""
+        """A counting sort by each key in turn, the last first; short segments sort themselves."""
         (count, ids, *cargo), segments, sizes = operands, params["segments"], params["sizes"]
         xp, slots = namespace(*operands), len(ids)
         if params["ids_ascend"] and not sizes:
@@ -111,6 +112,9 @@ class _Order(Operation):
             kernel = cpu.Kernel("order.close_gaps", n_cargo=len(cargo))
             return cpu.launch(kernel, operands, [positions, *cargo])
         kept = (ids >= 0) & (ids < segments) if sizes and not params["counted"] else None
+        if len(sizes) == 1 and sizes[0] > CACHED_BUCKETS and 8 * segments <= slots <= 64 * segments:
+            positions, *cargo = self.native(site, *operands, **params | {"sizes": ()})
+            return [positions, *_sort_segments(site, positions, cargo)]
         if segments != 1 and sizes:
             cargo.append(ids)
         for k in reversed(range(len(sizes))):
@@ -208,6 +212,14 @@ def _argsort(site: cpu.Site, keys: list[Array], sizes: Sequence[int]) -> Array:
         step = (tagged & ((1 << low) - 1)).astype(source.dtype)
         source = take(source, step) if start else step
     return source
+
+
+def _sort_segments(site: cpu.Site, positions: Array, cargo: Sequence[Array]) -> Sequence[Array]:
+    kernel = cpu.Kernel("order.sort_segments", n_cargo=len(cargo), lanes=cpu.lane_count(np.int32))
+    results = [*cargo, jax.ShapeDtypeStruct((2, len(cargo[0])), np.int32)]
+    return cpu.launch(kernel, [positions, *cargo], results, parts=site.parts(4 * len(cargo[0])))[
+        :-1
+    ]
 
 
 def _digits(size: int, slots: int) -> list[tuple[int, int, bool]]:

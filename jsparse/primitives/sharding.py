@@ -37,10 +37,11 @@ def vary_over(x: Array, axes: frozenset) -> Array:
 
 
 def differentiable_if(live: Array, function: Callable[..., Array], *operands: Array) -> Array:
-    """`function(*operands)`, whose closure gets no gradient from a shard where `live` is false.
+    """`function(*operands)`, whose closure gets no gradient where `live` is false.
 
-    A `cond` cannot do this: a replicated weight's gradient is summed over the shards at the place
-    where the weight begins to vary, and a sum inside a branch that only some shards take hangs.
+    A `cond` would keep XLA from fusing. Under `shard_map` it would hang, too: a replicated weight's
+    gradient is summed over the shards where the weight begins to vary, which would be inside a
+    branch that only some shards take.
     """
 
     def gated(x: Array) -> Array:

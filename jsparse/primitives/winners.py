@@ -126,6 +126,8 @@ class _Winners(Operation):
             **tile,
             combine=KERNELS[params["combine"]],
             maximum=params["mode"] == "max",
+            far=cpu.caching(len(x), width * x.dtype.itemsize, len(columns) / len(x), 0)[0]
+            != "none",
         )
         results = [
             jax.ShapeDtypeStruct((len(positions) - 1, width), t) for t in (x.dtype, np.int32)

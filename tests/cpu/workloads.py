@@ -13,6 +13,7 @@ import numpy as np
 import jsparse as js
 from jsparse import cpu
 from jsparse.cpu import bridge, machine
+from jsparse.primitives import order
 
 N = 48
 LOOSE = "(i, j) -> (i : dense, j : loose_compressed)"
@@ -53,6 +54,7 @@ WORKLOADS = [
         "prefetch",
         N,
     ),
+    ("csr", with_gradients(lambda a, b, x: js.matmul(a, x, reduce="min"), 5), "prefetch", N),
     ("dcsr", with_gradients(spmm, 5)),
     (LOOSE, with_gradients(lambda a, b, x: js.softmax(a) @ x, 21)),
     (UNORDERED, with_gradients(spmm, 5)),
@@ -64,7 +66,7 @@ WORKLOADS = [
     ("csr", lambda a, b: js.matmul(a, b, capacity=N * N)),
     ("csr", lambda a, b: (a - b, a * b, js.maximum(a, b), a.asformat("csc"))),
     ("coo", lambda a, b: (a + b, a * b, a.locate(b.entries()[0]))),
-    (UNORDERED, lambda a, b: (a.asformat("csr"), a.argmax(1))),
+    (UNORDERED, lambda a, b: (a.asformat("csr"), a.argmax(1), a[:, 1:].asformat("csr"))),
     (js.n_m(2, 4), with_gradients(spmm, 300)),
     ("csr", lambda a, b: js.matmul(a[:, :6], js.tril(b[:6], 2), capacity=N * N)),
     ("csr", lambda a, b: (a.min(1), a.sum(), js.tril(a), a.diagonal())),
@@ -93,6 +95,7 @@ def main(mode):
     rng, raised = np.random.default_rng(0), []
     sys.unraisablehook = raised.append  # Where numba reports an index out of bounds.
     machine.GRAIN, machine.cores = 64, lambda: 3  # Many parts, even at this size.
+    order.CACHED_BUCKETS = N - 1
     for format, workload, *caching in WORKLOADS:
         cpu.caching = lambda rows, *sizes, c=caching: (
             c if c and (sizes[-1] or "prefetch" in c) else ("none", rows)

@@ -126,6 +126,16 @@ def test_new_patterns(m, lowering):
         assert abs(found.to_scipy() - other).max() < 1e-4
 
 
+def test_shuffled_coordinates_in_very_wide_rows(m, lowering):
+    rng, coo = np.random.default_rng(3), m.tocoo()
+    rows, columns = coo.row % (m.nnz // 20), coo.col // 2 * 100
+    shuffled, shape = rng.permutation(m.nnz), (m.nnz // 20, 100 * COLUMNS)
+    found = js.from_coords((rows[shuffled], columns[shuffled]), m.data[shuffled], shape)
+    expected = sp.csr_array((m.data, (rows, columns)), shape)
+    np.testing.assert_array_equal(found.coordinates[1], expected.indices)
+    close(found.values, expected.data)
+
+
 @pytest.mark.parametrize(("n", "size", "width"), [(2, 4, 3), (1, 4, 70), (3, 6, 33), (2, 2400, 64)])
 def test_structured_product_over_several_bands(n, size, width, lowering):
     a, x = js.top_k(dense(130, 2400), format=js.n_m(n, size)), dense(2400, width)

@@ -239,6 +239,19 @@ def ranks(_: Any, tile: Any) -> Any:
 
 
 @intrinsic
+def precedes(_: Any, key: Any, lane: Any, tile: Any) -> Any:
+    """1 in each lane of a vector of integers that a stable sort puts after `key` from `lane`."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        key, lane = (splat(b, b.trunc(x, I32), tile.lanes) for x in args[:2])
+        own, later = b.extract_value(args[2], 0), b.icmp_signed("<", lane, lane_numbers(tile.lanes))
+        after = b.or_(b.icmp_signed("<", key, own), b.and_(b.icmp_signed("==", key, own), later))
+        return cgutils.pack_array(b, [b.zext(after, tile.vector)])
+
+    return tile(WORD, WORD, tile), emit
+
+
+@intrinsic
 def if_below(_: Any, index: Any, count: Any, tile: Any, other: Any) -> Any:
     """`tile if index < count else other`, by a mask. Both numbers are small."""
 

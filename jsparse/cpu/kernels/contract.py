@@ -28,8 +28,8 @@ from jsparse.cpu.intrinsics.views import place, row_counts, scratch, size, start
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.passes import COPIES, TILES, extent, fetch_band, pass_of, visit
 from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, slots_of, span, stop_of
+from jsparse.cpu.machine import AHEAD
 
-AHEAD = 8  # Entries between asking for a row and using it.
 LISTED = 512
 
 
@@ -111,8 +111,8 @@ def scatter(
     """`out[targets[e]] += term`: the transposed SpMM.
 
     No two parts write one place: the entries are divided among private copies of the result, which
-    phase 1 adds, and each copy's rows among stripes. Sweeps need there to be one stripe. Unless it is
-    `rowed`, adjacent segments are taken as one, and a stripe of a large result lists its own
+    phase 1 adds, and each copy's rows among stripes. Sweeps need there to be one stripe. Unless it
+    is `rowed`, adjacent segments are taken as one, and a stripe of a large result lists its own
     entries first, so that it neither mispredicts nor prefetches in vain.
     """
     buffers = unpacker(

@@ -1,13 +1,15 @@
-"""One pass of a counting sort, the closing of gaps, and the sum of runs of equal keys."""
+"""Sorting slots into segments and within them, and the sum of runs of equal keys."""
 
 from typing import Any
 
 import numpy as np
 
+from jsparse.cpu.intrinsics.lanes import load_first, precedes
 from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
-from jsparse.cpu.intrinsics.views import place, unpacker
+from jsparse.cpu.intrinsics.tiles import filler, store
+from jsparse.cpu.intrinsics.views import place, scratch, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import clear, span
+from jsparse.cpu.kernels.segments import clear, clear_outside, slots_of, span
 
 
 def bucket(n_cargo: int) -> Body:
@@ -79,6 +81,52 @@ def close_gaps(n_cargo: int) -> Body:
         positions[0] = count = 0
         for segment in range(len(positions)):  # An empty one ends where the one before does.
             positions[segment] = count = clamp(positions[segment], count, len(digits))
+
+    return kernel
+
+
+def sort_segments(n_cargo: int, lanes: int) -> Body:
+    """Sorts each segment stably by the first of the cargo.
+
+    In a block of slots, each counts those that precede it, with no branch. Blocks are then merged.
+    The positions are those that `bucket` made.
+    """
+    buffers = unpacker(INDEX, [INDEX] * n_cargo, [INDEX] * n_cargo, INDEX)
+    full, new_places, block = filler(INDEX, lanes, 1), scratch(INDEX, lanes), 4 * lanes
+
+    def kernel(task: Any) -> None:
+        positions, cargo, moved, spare = buffers(task)
+        _, part, parts = place(task)
+        keys, places, slots = cargo[0], new_places(), len(cargo[0])
+        first, last, low, high = span(positions, 1, slots, part, parts)
+        for k in range(n_cargo):
+            clear_outside(moved[k], low, high, slots, part, parts)
+        for segment in range(first, last):
+            begin, end = slots_of(positions, 1, segment, 0, slots, False)
+            # A part's short segments use the same few lines of its spare room again and again.
+            source = starting(spare, positions[first])
+            target = starting(source, slots)
+            for start in range(begin, end, lanes):
+                low = start - (start - begin) % block
+                own, ranks = load_first(full(0), keys, start, end - start), full(low - begin)
+                for other in range(low, clamp(low + block, low, end)):
+                    ranks += precedes(keys[other], other - start, own)
+                store(places, 0, lanes, ranks)
+                for k in range(clamp(end - start, 0, lanes)):
+                    source[places[k]] = start + k
+            width, n = block, end - begin
+            while width < n:
+                for low in range(0, n, 2 * width):
+                    middle, high = clamp(low + width, low, n), clamp(low + 2 * width, low, n)
+                    i, j = low, middle
+                    for out in range(low, high):
+                        x, y = source[clamp(i, low, middle - 1)], source[clamp(j, low, high - 1)]
+                        left = (j == high) | ((i < middle) & (keys[x] <= keys[y]))
+                        target[out], i, j = choose(left, x, y), i + left, j + (not left)
+                source, target, width = target, source, 2 * width
+            for out in range(begin, end):
+                for k in range(n_cargo):
+                    moved[k][out] = cargo[k][source[out - begin]]
 
     return kernel
 

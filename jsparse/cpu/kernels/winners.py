@@ -6,15 +6,16 @@ from typing import Any
 from jsparse.cpu.intrinsics.contests import compete, outcome, won_by
 from jsparse.cpu.intrinsics.lanes import fold, total
 from jsparse.cpu.intrinsics.scalars import INT32_MAX, choose, clamp, share, within
-from jsparse.cpu.intrinsics.tiles import filler, load, store
+from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
 from jsparse.cpu.intrinsics.views import place, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, span
+from jsparse.cpu.machine import AHEAD
 
 VALUES, DENSE, RESULT = range(3)
 
 
-def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> Body:
+def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool, far: bool) -> Body:
     """For each row and column of `x`: the best combined value or 0, and its first slot or -1."""
     buffers = unpacker(INDEX, INDEX, dtype, dtype, dtype, INDEX)
     full, full_of_slots = filler(dtype, lanes, count), filler(INDEX, lanes, count)
@@ -34,6 +35,9 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool) -> B
                 first_owners = full_of_slots(choose(begin < end, begin, -1))
                 state = full(worst if begin < end else 0), first_owners, full_of_slots(INT32_MAX)
                 for e in range(begin, end):
+                    if far:
+                        ahead = keys[clamp(e + AHEAD, 0, len(keys) - 1)]
+                        prefetch(full(0), x, ahead * width + offset)
                     at = clamp(keys[e], 0, last_key) * width + offset
                     other = load(full(0), x, at, stop - offset)
                     candidate = full(values[e]) + other if adds else full(values[e]) * other

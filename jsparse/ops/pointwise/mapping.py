@@ -157,7 +157,4 @@ def on_stored(
         return f(*arrays)
     if not is_traced(mask):
         return something(*arrays) if mask.any() else nothing(*arrays)
-    has_entries = mask[0] if packed else mask.any()
-    if sharding.varying_axes(mask):
-        return sharding.differentiable_if(has_entries, something, *arrays)
-    return lax.cond(has_entries, something, nothing, *arrays)
+    return sharding.differentiable_if(mask[0] if packed else mask.any(), something, *arrays)
