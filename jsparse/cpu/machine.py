@@ -12,7 +12,7 @@ PARTS_PER_THREAD = 8
 
 NEAR, FAR = 1 << 20, 4 << 20  # Bytes that a core's own cache holds, and that are worth prefetching.
 NEAREST = 24 << 10  # Bytes of the first-level cache that a kernel may count on.
-AHEAD = 8  # Entries between asking for a row and using it.
+IN_FLIGHT = 12 << 10  # Bytes that are prefetched and not yet used.
 VISIT = 64  # Keys that a sweep looks at together, and about as many as it takes from a segment.
 
 
@@ -77,6 +77,11 @@ def tiling(
     return options | {"count": -(-width // (tiles * lanes))}, tiles
 
 
+def entries_ahead(dtype: str, lanes: int, count: int) -> int:
+    """How many entries lie between asking for a tile and using it: enough to keep memory busy."""
+    return min(IN_FLIGHT // (np.dtype(dtype).itemsize * lanes * count), 128)
+
+
 def segment_tile(mean_length: float, dtype: Any) -> dict[str, Any]:
     """A kernel's options for a tile that most segments of scalars fit, so that few loop."""
     width = 8 if mean_length <= 4 else 16 if mean_length <= 12 else 32 if mean_length <= 32 else 64
@@ -94,7 +99,7 @@ def caching(rows: int, row_bytes: int, uses: float, sharers: int) -> tuple[str, 
         band = int(0.7 * VISIT * sharers / uses)
         if band * row_bytes <= NEAR / 4:
             return "sweep", band
-    far = row_bytes >= 128 and rows * row_bytes > FAR and uses < 32
+    far = rows * row_bytes > (FAR if row_bytes >= 128 else 4 * FAR) and uses < 32
     return "prefetch" if far else "none", rows
 
 

@@ -28,13 +28,20 @@ from jsparse.cpu.intrinsics.views import place, row_counts, scratch, size, start
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.passes import COPIES, TILES, extent, fetch_band, pass_of, visit
 from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, slots_of, span, stop_of
-from jsparse.cpu.machine import AHEAD
+from jsparse.cpu.machine import entries_ahead
 
-LISTED = 512
+LISTED = 4096
 
 
 def gather(
-    dtype: str, lanes: int, count: int, step: int, weighted: bool, keyed: int, cache: str
+    dtype: str,
+    lanes: int,
+    count: int,
+    step: int,
+    weighted: bool,
+    keyed: int,
+    cache: str,
+    group: int,
 ) -> Body:
     """`out[segment] = sum of terms`: SpMM.
 
@@ -42,7 +49,7 @@ def gather(
     """
     buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX, INDEX)
     full, far, sweeps = filler(dtype, lanes, count), cache == "prefetch", cache == "sweep"
-    group = 4 if count <= 2 else 2 if count <= 4 else 1
+    lead = entries_ahead(dtype, lanes, count)
 
     def kernel(task: Any) -> None:
         positions, keys, weights, tables, out, carries, carried, cursors = buffers(task)
@@ -65,7 +72,7 @@ def gather(
                     for k in range(keyed):
                         table = starting(tables[k], offset)
                         if far:
-                            ahead = keys[k][clamp(e + AHEAD, 0, slots - 1)]
+                            ahead = keys[k][clamp(e + lead, 0, slots - 1)]
                             prefetch(product, table, ahead * stride)
                         product *= load(product, table, keys[k][e] * stride, columns)
                 return product
@@ -119,6 +126,7 @@ def scatter(
         INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, INDEX, dtype, dtype, INDEX
     )
     full, far, sweeps = filler(dtype, lanes, count), cache == "prefetch", cache == "sweep"
+    lead = entries_ahead(dtype, lanes, count)
     joined = step == 1 and not (rowed or sweeps)
     new_list = scratch(INDEX, LISTED)
 
@@ -150,6 +158,9 @@ def scatter(
 
             def fetch(e: int) -> None:
                 prefetch(full(0), into, (targets[e] - top) * stride + offset)
+                if keyed:
+                    for k in range(keyed):
+                        prefetch(full(0), tables[k], keys[k][e] * stride + offset)
 
             def add(row: Any, e: int) -> None:
                 term = row * full(weights[head * slots + e] if weighted else 1)
@@ -165,7 +176,7 @@ def scatter(
                     listed[n] = e
                     n += is_own(e)
                 for k in range(n):
-                    fetch(listed[clamp(k + AHEAD, 0, n - 1)])
+                    fetch(listed[clamp(k + lead, 0, n - 1)])
                     add(full(1), listed[k])
 
             for segment in range(first, stop):
@@ -178,6 +189,8 @@ def scatter(
                     for e in range(begin, end, LISTED):
                         add_listed(e, clamp(e + LISTED, e, end))
                 elif begin < end:
+                    if far and rowed:
+                        prefetch(full(0), rows, (segment + lead // 4) * stride + offset)
                     row = (
                         load(full(1), rows, segment * stride + offset, columns)
                         if rowed
@@ -185,7 +198,7 @@ def scatter(
                     )
                     for e in range(begin, end):
                         if far:
-                            fetch(clamp(e + AHEAD, 0, slots - 1))
+                            fetch(clamp(e + lead, 0, slots - 1))
                         if is_own(e):
                             add(row, e)
 
@@ -209,6 +222,7 @@ def sample(
     """
     buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX)
     far, sweeps = cache == "prefetch", cache == "sweep"
+    lead = entries_ahead(dtype, lanes, count)
     joined = step == 1 and not (rowed or sweeps)
     full, full_group = filler(dtype, lanes, count), filler(dtype, lanes, 1, group)
 
@@ -238,7 +252,7 @@ def sample(
                         for k in range(keyed):
                             table = starting(tables[k], offset)
                             if far:
-                                ahead = keys[k][clamp(e + j + AHEAD, 0, slots - 1)]
+                                ahead = keys[k][clamp(e + j + lead, 0, slots - 1)]
                                 prefetch(term, table, ahead * stride)
                             term *= load(
                                 term, table, keys[k][e if alone else e + j] * stride, columns
@@ -256,6 +270,8 @@ def sample(
                 if sweeps:
                     e, end = visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
                 if rowed:
+                    if far:
+                        prefetch(row, rows, (segment + lead // 4) * stride + offset)
                     row = load(row, rows, segment * stride + offset, columns)
                 while end - e >= group + (not sweeps) and are_live(keys, bounds, e, group):
                     finish(row, e, group, False)

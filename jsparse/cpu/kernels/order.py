@@ -6,10 +6,12 @@ import numpy as np
 
 from jsparse.cpu.intrinsics.lanes import load_first, precedes
 from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
-from jsparse.cpu.intrinsics.tiles import filler, store
+from jsparse.cpu.intrinsics.tiles import filler, prefetch, store
 from jsparse.cpu.intrinsics.views import place, scratch, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, clear_outside, slots_of, span
+
+AHEAD = 32  # Slots between asking for a cache line and using it.
 
 
 def bucket(n_cargo: int) -> Body:
@@ -18,6 +20,7 @@ def bucket(n_cargo: int) -> Body:
     Each part counts its slots (phase 0); counts become offsets (1); each part moves its own (2).
     """
     buffers = unpacker(INDEX, INDEX, [INDEX] * n_cargo, INDEX, [INDEX] * n_cargo, INDEX)
+    line = filler(INDEX, 16, 1)
 
     def kernel(task: Any) -> None:
         count, digits, cargo, positions, moved, offsets = buffers(task)
@@ -46,6 +49,11 @@ def bucket(n_cargo: int) -> Body:
         if phase == 2:
             for slot in range(low, high):
                 digit = digits[slot]
+                if slot + 2 * AHEAD < high:
+                    prefetch(line(0), offsets, own + digits[slot + 2 * AHEAD])
+                    if within(digits[slot + AHEAD], buckets):
+                        for k in range(n_cargo):
+                            prefetch(line(0), moved[k], offsets[own + digits[slot + AHEAD]])
                 if within(digit, buckets):
                     target = offsets[own + digit]
                     offsets[own + digit] = target + 1

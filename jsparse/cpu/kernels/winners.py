@@ -10,7 +10,7 @@ from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
 from jsparse.cpu.intrinsics.views import place, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, span
-from jsparse.cpu.machine import AHEAD
+from jsparse.cpu.machine import entries_ahead
 
 VALUES, DENSE, RESULT = range(3)
 
@@ -19,6 +19,7 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool, far:
     """For each row and column of `x`: the best combined value or 0, and its first slot or -1."""
     buffers = unpacker(INDEX, INDEX, dtype, dtype, dtype, INDEX)
     full, full_of_slots = filler(dtype, lanes, count), filler(INDEX, lanes, count)
+    lead = entries_ahead(dtype, lanes, count)
     adds, worst = combine == "add", -math.inf if maximum else math.inf
 
     def kernel(task: Any) -> None:
@@ -36,7 +37,7 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool, far:
                 state = full(worst if begin < end else 0), first_owners, full_of_slots(INT32_MAX)
                 for e in range(begin, end):
                     if far:
-                        ahead = keys[clamp(e + AHEAD, 0, len(keys) - 1)]
+                        ahead = keys[clamp(e + lead, 0, len(keys) - 1)]
                         prefetch(full(0), x, ahead * width + offset)
                     at = clamp(keys[e], 0, last_key) * width + offset
                     other = load(full(0), x, at, stop - offset)

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,6 +51,8 @@ class Rows(NamedTuple):
             results,
             self._keyed_rows(rows),
             phases=1 + self.spec.loose,
+            rowed=row is not None,
+            group=self._group(8 if row is None or self._mean_length >= 32 else 4, least=4),
         )
 
     def add_up(self, weights: Array, rows: Operands, access: int, n: int) -> Array:
@@ -69,7 +71,10 @@ class Rows(NamedTuple):
             and not self.spec.loose
         ):
             return self._dot(plan, weights, rows, shape)
-        return self._launch("gather", weights, rows, [], [shape], self._keyed_rows(rows))
+        group = self._group(2 if self._mean_length < 2.4 else 4 if self._mean_length < 8 else 8)
+        return self._launch(
+            "gather", weights, rows, [], [shape], self._keyed_rows(rows), group=group
+        )
 
     def _transposing_pays(self, n: int) -> bool:
         """It costs a gather of the weights, and reads at random what a scatter reads in order."""
@@ -124,6 +129,7 @@ class Rows(NamedTuple):
             shape[0],
             phases=1 + (copies > 1),
             copies=copies,
+            rowed=row is not None,
         )
 
     def _own_row(self, rows: Operands) -> tuple[Array, Operands]:
@@ -134,6 +140,10 @@ class Rows(NamedTuple):
         row, rows = _by_access(rows, SEGMENT)
         is_short = self._mean_length < (6 if self.width >= 32 else 4) and not self.spec.loose
         return (None, [*rows, (row, SEGMENT)]) if is_short and row is not None else (row, rows)
+
+    def _group(self, wanted: int, least: int = 1) -> int:
+        """How many entries a kernel takes together: few if one alone keeps the pipeline full."""
+        return wanted if cpu.tiling(self.width, self.dtype)[0]["count"] <= 4 else least
 
     @property
     def _mean_length(self) -> float:
@@ -165,6 +175,7 @@ class Rows(NamedTuple):
         *,
         phases: int = 1,
         copies: int = 0,
+        **options: Any,
     ) -> Array:
         """Runs a kernel of `contract`, which finds one of `keyed_rows` rows for each entry."""
         spec, (tile, tiles) = self.spec, cpu.tiling(self.width, self.dtype)
@@ -182,16 +193,7 @@ class Rows(NamedTuple):
             parts = min(parts, max(segments // (SHARERS * threads), 1) * threads)
         if name == "gather":
             results, phases = [*results, (parts, *results[0][1:]), (parts,)], 1 + (parts > 1)
-        options = {
-            "step": 1 + spec.loose,
-            "weighted": weights is not None,
-            "keyed": len(rows),
-            "cache": cache,
-        }
-        options |= {"rowed": more[0] is not None} if more else {}
-        if name == "sample":
-            fills_groups = more[0] is None or self._mean_length >= 32
-            options["group"] = 8 if fills_groups and tile["count"] <= 4 else 4
+        options |= {"step": 1 + spec.loose, "weighted": weights is not None, "keyed": len(rows)}
         # An operand that is absent is never read, so any array can stand in for it.
         operands = [self.positions if x is None else x for x in self._term(weights, rows) + more]
         types = self._types([*results, ((segments + parts) * (cache == "sweep"),)])
@@ -204,7 +206,7 @@ class Rows(NamedTuple):
             band,
             copies,
         )
-        kernel = cpu.Kernel(f"contract.{name}", **tile, **options)
+        kernel = cpu.Kernel(f"contract.{name}", **tile, **options, cache=cache)
         return cpu.launch(
             kernel, operands, types, parts=parts, phases=phases, sizes=sizes, spoils=True
         )[0]
