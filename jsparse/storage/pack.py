@@ -128,8 +128,15 @@ def _sorted(entries: Entries, layout: Layout, filled: list[int], one_each: bool)
         unsorted = min(unsorted, split - 1)  # A stable sort by the other levels is enough.
     ids = where(entries.mask, ids, -1) if count is None else ids
     if not (ids_ascend and unsorted == lead and (entries.packed or entries.mask is None)):
-        options = {"sizes": sizes[lead:unsorted], "ids_ascend": ids_ascend, "count": count}
-        return order(ids, keys[lead:], entries.values, segments=layout.segments, **options)
+        return order(
+            ids,
+            keys[lead:],
+            entries.values,
+            segments=layout.segments,
+            sizes=sizes[lead:unsorted],
+            ids_ascend=ids_ascend,
+            count=count,
+        )
     if lead or count is None:
         positions = tally(ids, layout.segments, in_order=True, count=count)
     else:
