@@ -25,6 +25,7 @@ from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.stream import Stream, run_starts
 
 CACHED_BUCKETS = 1 << 17  # Beyond so many, each step of a counting sort misses the cache.
+CACHED_SLOTS = 1 << 21
 MOST_PASSES = 5  # Of single sorts; beyond that, one sort by several keys is as fast.
 
 
@@ -242,7 +243,7 @@ def _bucket(
         *cargo,
         jax.ShapeDtypeStruct((parts, buckets + 32), np.int32),  # No two share a cache line.
     ]
-    kernel = cpu.Kernel("order.bucket", n_cargo=len(cargo))
+    kernel = cpu.Kernel("order.bucket", n_cargo=len(cargo), far=len(digit) > CACHED_SLOTS)
     return cpu.launch(kernel, [count, digit, *cargo], results, parts=parts, phases=2 + bool(cargo))[
         :-1
     ]

@@ -95,7 +95,7 @@ def main(mode):
     rng, raised = np.random.default_rng(0), []
     sys.unraisablehook = raised.append  # Where numba reports an index out of bounds.
     machine.GRAIN, machine.cores = 64, lambda: 3  # Many parts, even at this size.
-    order.CACHED_BUCKETS = N - 1
+    order.CACHED_BUCKETS, order.CACHED_SLOTS = N - 1, N * N // 2
     for format, workload, *caching in WORKLOADS:
         cpu.caching = lambda rows, *sizes, c=caching: (
             c if c and (sizes[-1] or "prefetch" in c) else ("none", rows)

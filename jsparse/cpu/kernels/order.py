@@ -14,10 +14,11 @@ from jsparse.cpu.kernels.segments import clear, clear_outside, slots_of, span
 AHEAD = 32  # Slots between asking for a cache line and using it.
 
 
-def bucket(n_cargo: int) -> Body:
+def bucket(n_cargo: int, far: bool) -> Body:
     """Moves the first `count` slots of the cargo to the buckets that their digits name, stably.
 
     Each part counts its slots (phase 0); counts become offsets (1); each part moves its own (2).
+    If they are `far` from the cache, each bucket's next line is prefetched.
     """
     buffers = unpacker(INDEX, INDEX, [INDEX] * n_cargo, INDEX, [INDEX] * n_cargo, INDEX)
     line = filler(INDEX, 16, 1)
@@ -49,11 +50,11 @@ def bucket(n_cargo: int) -> Body:
         if phase == 2:
             for slot in range(low, high):
                 digit = digits[slot]
-                if slot + 2 * AHEAD < high:
+                if far and slot + 2 * AHEAD < high:
                     prefetch(line(0), offsets, own + digits[slot + 2 * AHEAD])
                     if within(digits[slot + AHEAD], buckets):
                         for k in range(n_cargo):
-                            prefetch(line(0), moved[k], offsets[own + digits[slot + AHEAD]])
+                            prefetch(line(0), moved[k], offsets[own + digits[slot + AHEAD]] + 16)
                 if within(digit, buckets):
                     target = offsets[own + digit]
                     offsets[own + digit] = target + 1
