@@ -178,6 +178,18 @@ def bandwidth() -> Lines:
         copy = seconds(lambda: list(pool.map(np.copyto, target, source)))
     yield "Memory bandwidth, all cores: reading", f"{size / read / 1e9:.0f} GB/s", "-"
     yield "Memory bandwidth, all cores: copying (both ways)", f"{2e-9 * size / copy:.0f} GB/s", "-"
+    del source, target
+    # The least traffic there can be: each buffer is read or written once. None fits a cache.
+    for name, make, scale in [("grid", generate.road, 8), ("power law", generate.power_law, 16)]:
+        a = xla.ours(weighted(make(scale)))
+        for product, width in [("SpMV", ()), ("SpMM at width 64", (64,))]:
+            x = dense(a.shape[1], *width)
+            rate = 1e-9 * (a.nbytes + 2 * x.nbytes) / seconds(xla.jitted(matmul, a, x).run)
+            yield (
+                f"{product}, {name} of {a.capacity / 1e6:.1f} million entries",
+                f"{rate:.0f} GB/s",
+                "-",
+            )
 
 
 COSTS = {

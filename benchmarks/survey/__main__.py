@@ -57,7 +57,7 @@ def _values(x: Any) -> Any:
     return x.values if isinstance(x, js.SparseArray) else x.data if isinstance(x, BCOO) else x
 
 
-def in_jax(f: Function, o: Operands, s: Setting) -> Result:
+def in_jax(f: Function, o: Any, s: Setting) -> Result:
     """Times, and the bytes of temporaries: XLA's under `jit`, NumPy's with the result's eagerly."""
     if s.interface == "grad":
         f = with_gradients(f)
@@ -153,7 +153,9 @@ def main() -> None:
         for value in values
         if key in wanted or str(value) in wanted
     }
-    results = []
+    results, values = [], jnp.ones(Setting().entries)
+    floor = in_jax(lambda x: 2 * x, values, Setting())["ms"]
+    print(f"For scale, doubling {len(values):,} numbers under jit takes {floor:.3f} ms.")
     for name in args.only.split(","):
         print(f"{name}, ms (gap) [detour]:", end="")
         for label, change in changes.items():

@@ -140,7 +140,8 @@ def diagonal(
 
     layout, elements = a.layout, math.prod(a.buffer.shape[a.n_batch :])
     is_matrix = is_dense and set(axes) == sparse and not layout.features
-    if is_matrix and layout.is_searchable and layout.distinct and 0 < length <= elements:
+    steps = length if layout.lead else 32 * length  # Without rows to go to, a search is long.
+    if is_matrix and layout.is_searchable and layout.distinct and 0 < steps <= elements:
         offset = offset if axes[0] < axes[1] else -offset
         return map_to_arrays(inheriting(lambda x: _looked_up(x, offset, length), values=True), a)
 
