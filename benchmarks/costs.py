@@ -178,7 +178,6 @@ def bandwidth() -> Lines:
         copy = seconds(lambda: list(pool.map(np.copyto, target, source)))
     yield "Memory bandwidth, all cores: reading", f"{size / read / 1e9:.0f} GB/s", "-"
     yield "Memory bandwidth, all cores: copying (both ways)", f"{2e-9 * size / copy:.0f} GB/s", "-"
-    del source, target
     # The least traffic there can be: each buffer is read or written once. None fits a cache.
     for name, make, scale in [("grid", generate.road, 8), ("power law", generate.power_law, 16)]:
         a = xla.ours(weighted(make(scale)))
