@@ -21,13 +21,13 @@ import jsparse as js
 def remove_checks() -> None:
     from llvmlite import ir
 
-    from jsparse.cpu import lanes
+    from jsparse.cpu.intrinsics import lanes
 
     lanes._reaching = lambda context, builder, count, *_: ir.IntType(count)(0)
 
 
 def microseconds() -> dict[str, float]:
-    a = js.asarray(sp.random_array((5000, 2000), density=0.03, dtype="float32", rng=0))
+    a = js.asarray(sp.random_array((5000, 2000), density=0.03, dtype="float32", rng=0), "csr")
     cases: dict[str, tuple[Any, int]] = {
         "SpMV": (lambda a, u, x: a @ x, 1),
         "SpMM, width 8": (lambda a, u, x: a @ x, 8),
