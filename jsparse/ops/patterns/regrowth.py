@@ -44,6 +44,7 @@ from jsparse.storage import (
     walk,
     without_duplicates,
 )
+from jsparse.storage.entries import stored_mask
 from jsparse.storage.lookup import locate_in_member
 from jsparse.storage.pack import level_coordinate
 
@@ -138,7 +139,7 @@ def _regrow(
         numbers = jnp.arange(1, old.capacity + 1, dtype=np.int32).at[slots].set(0, mode="drop")
         moved = Entries(entries.shape, coords, numbers, entries.mask, distinct=True)
         new = pack(moved, old.layout.encoding, capacity, faults=Faults("regrow"))
-        source = where(spread(new)[2], new.buffer) - 1
+        source = where(stored_mask(new), new.buffer) - 1
         result = SparseArray(layout, new.pattern, _gathered(summed.buffer, source))
         if not layout.distinct:
             first, _ = locate_in_member(w.reusing_pattern(old.buffer, old.layout), walk(new).coords)

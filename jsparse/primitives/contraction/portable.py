@@ -52,11 +52,11 @@ def contract(
             begin, end = bounds(positions, loose=False)
             live = (slot >= begin[0]) & (slot < end[-1])
         for k in range(len(keys)):
-            live &= (here[k] >= 0) & (here[k] < rows[k])
+            live &= in_range(here[k], rows[k])
         read = [
             lax.dynamic_slice_in_dim(x, start, chunk)
             if term.access == ENTRY
-            else jnp.take(x, here[term.access], axis=0, mode="clip")
+            else take(x, here[term.access])
             for x, term in zip(operands, terms)
         ]
         products = _products(site, read, spec)
