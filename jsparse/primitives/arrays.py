@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.primitives.settings import is_cpu
+
 Array: TypeAlias = Any  # A NumPy array, a JAX array or a tracer.
 
 INT32_MAX = 2**31 - 1
@@ -36,7 +38,7 @@ def to_host(x: Array) -> Array:
     """A NumPy view of a concrete array that lies on one CPU; anything else as it is."""
     if isinstance(x, jax.Array) and not is_traced(x):
         devices: Any = x.sharding.device_set
-        if len(devices) == 1 and next(iter(devices)).platform == "cpu":
+        if len(devices) == 1 and is_cpu(next(iter(devices)).platform):
             return np.asarray(x)
     return x
 

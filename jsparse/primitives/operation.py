@@ -21,7 +21,7 @@ from jax.interpreters import ad, batching, mlir
 from jsparse import cpu
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, on_host
-from jsparse.primitives.settings import kernel_setting
+from jsparse.primitives.settings import is_cpu, kernel_setting
 
 Mapped: TypeAlias = tuple[tuple[bool, ...], ...]  # By batch axis, outermost first; by operand.
 Member: TypeAlias = Callable[..., Sequence[Array]]
@@ -44,10 +44,8 @@ class Operation:
         primitive.def_abstract_eval(self._abstract_eval)
         batching.primitive_batchers[primitive] = self.batch
         ad.primitive_jvps[primitive] = self.jvp
-        mlir.register_lowering(primitive, functools.partial(self._lower, on_cpu=False))
-        mlir.register_lowering(
-            primitive, functools.partial(self._lower, on_cpu=True), platform="cpu"
-        )
+        mlir.register_lowering(primitive, functools.partial(self._lower, platform="other"))
+        mlir.register_lowering(primitive, functools.partial(self._lower, platform="cpu"), "cpu")
 
     # What subclasses define. `site` says where the call runs; `params` are static.
 
@@ -120,14 +118,14 @@ class Operation:
         ]
 
     def _lower(
-        self, ctx: Any, *values: Any, on_cpu: bool, mapped: Mapped, kernels: str, **params: Any
+        self, ctx: Any, *values: Any, platform: str, mapped: Mapped, kernels: str, **params: Any
     ) -> Any:
         batch, members = split_axes([x.shape for x in ctx.avals_in], mapped)
         shapes = [jax.ShapeDtypeStruct(s, x.dtype) for s, x in zip(members, ctx.avals_in)]
         static = all(isinstance(n, int) for x in ctx.avals_in for n in x.shape)
-        site = cpu.Site(on_cpu, math.prod(batch) if static else 1)
+        site = cpu.Site(is_cpu(platform), math.prod(batch) if static else 1)
         native = (
-            on_cpu
+            site.on_cpu
             and sharding.runs_here_alone(ctx)
             and _prefers_native(kernels, site.members * self.work(*shapes, **params), SMALL_TRACED)
         )

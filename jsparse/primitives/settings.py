@@ -1,4 +1,4 @@
-"""The two run-time choices. Both are part of jit's cache key."""
+"""The run-time choices. All are part of jit's cache key."""
 
 import os
 from contextlib import AbstractContextManager
@@ -20,6 +20,13 @@ kernel_setting = jax.make_user_context(
     _checked("JSPARSE_KERNELS", os.environ.get("JSPARSE_KERNELS") or "auto", _KERNELS)
 )
 error_setting = jax.make_user_context("raise")
+# For tests: while it is set, the CPU takes the paths that an accelerator would.
+accelerator_setting = jax.make_user_context(False)
+
+
+def is_cpu(platform: str) -> bool:
+    """Whether a platform gets the CPU's own lowerings, and NumPy views of its arrays."""
+    return platform == "cpu" and not accelerator_setting.value
 
 
 def kernels(choice: str) -> AbstractContextManager[Any]:
