@@ -70,17 +70,18 @@ def offset(path: str) -> int:
 # Our own records are arrays of 64-bit words, indexed by these names.
 
 # What a call's one attribute holds; the kernel's run-time sizes follow.
-KERNEL, PHASES, PARTS, RESULT_RANK, SPOILED, SPOILED_ITEMSIZE, SIZES = range(7)
-MAX_SIZES = 8
+KERNEL, PHASES, PARTS, RESULT_RANK, RESULT, RESULT_ITEMSIZE, SIZES = range(7)
+MAX_SIZES = 10
 
 # One call, shared between threads. Each counter has a cache line of its own.
 # After the attribute come the batch's sizes; then for each buffer its address, a member's length,
-# and its stride along each batch axis.
-NEXT, DONE, OWNERS, TASKS, MEMBERS, N_BATCH, N_BUFFERS, CONFIG = 0, 16, 32, 33, 34, 35, 36, 37
+# and its stride along each batch axis; then for each member its first result, if a task gave up.
+NEXT, DONE, OWNERS, TASKS, MEMBERS, N_BATCH, N_BUFFERS = 0, 16, 32, 33, 34, 35, 36
+GAVE_UP, CONFIG = 37, 38
 BATCH = CONFIG + SIZES + MAX_SIZES
 
 # What a kernel is handed. After these comes each buffer's address, member's offset and length.
-TASK_PHASE, TASK_PART, TASK_CONFIG, TASK_BUFFERS = range(4)
+TASK_PHASE, TASK_PART, TASK_CONFIG, TASK_GAVE_UP, TASK_BUFFERS = range(5)
 
 # The process's addresses, found through one linker symbol so that machine code can be cached.
 # After them come the count of loaded kernels, and an id and an address for each.

@@ -31,7 +31,6 @@ def launch(
     parts: int = 1,
     phases: int = 1,
     sizes: Sequence[int] = (),
-    spoils: bool = False,
     in_place: bool = False,
 ) -> list[Any]:
     """Calls a kernel for one member; under `vmap`, for all members in one call.
@@ -40,16 +39,14 @@ def launch(
         kernel: What to run, `parts` times in each of `phases` passes.
         operands: Arrays that it reads, as flat buffers.
         results: The shapes and dtypes of those that it writes, 32 bits or more an element.
-            They start uninitialised.
+            They start uninitialised. Inside XLA, the first is NaN if a task calls `give_up`.
         sizes: Integers that it is handed.
-        spoils: Whether a member whose first operand begins with -1 gets a first result of NaN.
         in_place: Whether the first result starts as the last operand. Inside XLA only.
     """
     config = np.zeros(abi.SIZES + abi.MAX_SIZES, np.int64)
     config[[abi.PHASES, abi.PARTS, abi.RESULT_RANK]] = phases, parts, len(results[0].shape)
     config[abi.SIZES : abi.SIZES + len(sizes)] = sizes
-    if spoils:
-        config[[abi.SPOILED, abi.SPOILED_ITEMSIZE]] = len(operands), results[0].dtype.itemsize
+    config[[abi.RESULT, abi.RESULT_ITEMSIZE]] = len(operands), results[0].dtype.itemsize
     if not any(isinstance(x, jax.Array) for x in operands):
         config[abi.KERNEL] = _address(kernel)
         return _run_on_host(config, operands, results)
@@ -113,9 +110,9 @@ def _services() -> Any:
 def _run_on_host(config: np.ndarray, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
     outputs = [_aligned_empty(x.shape, x.dtype) for x in results]
     buffers = [np.require(x, requirements=["C", "A"]) for x in operands] + outputs
-    job = np.zeros(abi.BATCH + 2 * len(buffers), np.int64)
+    job = np.zeros(abi.BATCH + 2 * len(buffers) + 1, np.int64)
     job[abi.CONFIG : abi.BATCH] = config
-    job[abi.BATCH :] = [word for x in buffers for word in (x.ctypes.data, x.size)]
+    job[abi.BATCH : -1] = [word for x in buffers for word in (x.ctypes.data, x.size)]
     threads = min(cores(), int(config[abi.PARTS]), 1 + sum(x.size for x in buffers) // PER_THREAD)
     tasks = config[abi.PARTS] * config[abi.PHASES]
     job[[abi.TASKS, abi.MEMBERS, abi.N_BUFFERS, abi.OWNERS]] = tasks, 1, len(buffers), threads + 1

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from jsparse.cpu import abi
 from jsparse.cpu.intrinsics.memory import (
-    all_bits_set,
     call,
     fetch_add,
     observe,
@@ -97,14 +96,13 @@ def work() -> Callable[[int], int]:
                 spins += 1
                 if spins > SPINS_BEFORE_YIELD:
                     call(peek(services(), abi.YIELD), 0, 0, 0)
-            first, itemsize = task + 8 * abi.TASK_BUFFERS, peek(config, abi.SPOILED_ITEMSIZE)
-            if not (itemsize and all_bits_set(peek(first, 0) + 4 * peek(first, 1))):
-                call(peek(config, abi.KERNEL), task, 0, 0)
-            elif phase == 0 and claimed % parts == 0:
-                result = first + 24 * peek(config, abi.SPOILED)
-                set_all_bits(
-                    peek(result, 0) + itemsize * peek(result, 1), itemsize * peek(result, 2)
-                )
+            poke(task, abi.TASK_GAVE_UP, 0)
+            call(peek(config, abi.KERNEL), task, 0, 0)
+            if peek(task, abi.TASK_GAVE_UP):
+                result = task + 8 * (abi.TASK_BUFFERS + 3 * peek(config, abi.RESULT))
+                address = peek(result, 0) + peek(config, abi.RESULT_ITEMSIZE) * peek(result, 1)
+                poke(job, abi.BATCH + n_batch + n_buffers * (2 + n_batch) + member, address)
+                poke(job, abi.GAVE_UP, 1)
             claimed, finished = claimed + 1, finished + 1
         if fetch_add(job, abi.OWNERS, -1) == 1:
             call(peek(services(), abi.FREE), job, 0, 0)
@@ -124,7 +122,12 @@ def handle() -> Callable[[int], int]:
         n_args = peek(frame, ARG_COUNT)
         n_buffers, first = n_args + peek(frame, RET_COUNT), peek(peek(frame, RETS), 0)
         n_batch = peek(first, RANK) - peek(config, abi.RESULT_RANK)
-        job = call(peek(table, abi.CALLOC), abi.BATCH + n_batch + n_buffers * (2 + n_batch), 8, 0)
+        members, k = 1, 0
+        while k < n_batch:
+            members *= peek(peek(first, DIMS), k)
+            k += 1
+        abandoned = abi.BATCH + n_batch + n_buffers * (2 + n_batch)
+        job = call(peek(table, abi.CALLOC), abandoned + members, 8, 0)
         k = 0
         while k < abi.SIZES + abi.MAX_SIZES:
             poke(job, abi.CONFIG + k, peek(config, k))
@@ -136,10 +139,9 @@ def handle() -> Callable[[int], int]:
             k += 2
         poke(job, abi.CONFIG + abi.KERNEL, peek(table, k + 1))
 
-        members, k = 1, 0
+        k = 0
         while k < n_batch:
             poke(job, abi.BATCH + k, peek(peek(first, DIMS), k))
-            members *= peek(job, abi.BATCH + k)
             k += 1
         k = 0
         while k < n_buffers:
@@ -196,6 +198,11 @@ def handle() -> Callable[[int], int]:
             spins += 1
             if spins > SPINS_BEFORE_YIELD:
                 call(peek(table, abi.YIELD), 0, 0, 0)
+        k, length = 0, peek(job, abi.BATCH + n_batch + n_args * (2 + n_batch) + 1)
+        while peek(job, abi.GAVE_UP) and k < members:
+            if peek(job, abandoned + k):
+                set_all_bits(peek(job, abandoned + k), length * peek(config, abi.RESULT_ITEMSIZE))
+            k += 1
         if fetch_add(job, abi.OWNERS, -1) == 1:
             call(peek(table, abi.FREE), job, 0, 0)
         return 0

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.settings import is_cpu
+from jsparse.primitives.placement import to_device as to_device
+from jsparse.primitives.placement import to_host as to_host
 
 Array: TypeAlias = Any  # A NumPy array, a JAX array or a tracer.
 
@@ -32,27 +33,6 @@ def is_traced(*arrays: Array) -> bool:
 def namespace(*arrays: Array) -> Any:
     """The module to compute with: NumPy if every array is NumPy's, else `jax.numpy`."""
     return np if on_host(*arrays) else jnp
-
-
-def to_host(x: Array) -> Array:
-    """A NumPy view of a concrete array that lies on one CPU; anything else as it is."""
-    if isinstance(x, jax.Array) and not is_traced(x):
-        devices: Any = x.sharding.device_set
-        if len(devices) == 1 and is_cpu(next(iter(devices)).platform):
-            return np.asarray(x)
-    return x
-
-
-def to_device(tree: Any) -> Any:
-    """Turns the NumPy leaves into JAX arrays, which stay concrete even under `jit`."""
-    leaves, structure = jax.tree.flatten(tree)
-    host = [i for i, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray | np.generic)]
-    if not host:
-        return tree
-    with jax.ensure_compile_time_eval():
-        for i, leaf in zip(host, jax.device_put([leaves[i] for i in host])):
-            leaves[i] = leaf
-    return jax.tree.unflatten(structure, leaves)
 
 
 def has_x64() -> bool:

@@ -17,6 +17,8 @@ from jax import lax
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, scatter, take, where
 from jsparse.primitives.positions import expand, segment_count
+from jsparse.primitives.settings import is_cpu
+from jsparse.primitives.summing import add_by_id, sum_by_id
 
 # Elements in a loop's largest temporary: what a core's cache holds, or what fills an accelerator.
 CPU_CHUNK, ACCELERATOR_CHUNK = 1 << 16, 1 << 26
@@ -34,6 +36,17 @@ def chunk_size(site: cpu.Site, slots: int, footprint: int) -> int:
     return min(slots, max(budget // (footprint * max(site.members, 1)), 8))
 
 
+def in_chunks(function: Callable[[int], Any], slots: int, footprint: int, least: int = 0) -> Any:
+    """`function(chunk)`, where a loop is traced before it is known which platform will run it."""
+    on_cpu, elsewhere = (
+        min(max(chunk_size(cpu.Site(on_cpu), slots, footprint), least), slots)
+        for on_cpu in (is_cpu("cpu"), False)
+    )
+    if on_cpu == elsewhere:
+        return function(on_cpu)
+    return lax.platform_dependent(cpu=lambda: function(on_cpu), default=lambda: function(elsewhere))
+
+
 def pays(site: cpu.Site, positions: Array, slots: int, footprint: int, loose: bool) -> bool:
     """Whether `fold` beats one scatter of `slots` times `footprint` elements, or one plain sum."""
     if loose or not (site.on_cpu and isinstance(positions.size * slots * footprint, int)):
@@ -48,8 +61,13 @@ def fold(
     terms: Callable[[Array, Array], Any],
     mode: str,
     initial: Array = None,
+    *,
+    is_long: bool = True,
 ) -> Array:
-    """For each segment, the "add" or "max" of `terms(slots, their segments)` and any `initial`."""
+    """For each segment, the "add" or "max" of `terms(slots, their segments)` and any `initial`.
+
+    Unless a sum `is_long`, nothing is spent on keeping it from drifting.
+    """
     (combine, identity), segments = _MODES[mode], len(positions) - 1
     length = 8 if slots < 12 * segments else 16
     chunks, positions = -(-slots // length), jnp.clip(positions, 0, slots)
@@ -70,6 +88,8 @@ def fold(
         chunk = number * count + arange(count, number)
         owner = where(chunk < chunks, take(owners, chunk), -1)
         totals = run(chunk * length, take(end, owner), owner)
+        if mode == "add" and is_long:
+            return add_by_id(result, owner, totals, adjacent=True)
         return getattr(result.at[owner], mode)(totals, mode="drop", wrap_negative_indices=False)
 
     if count == chunks:
@@ -96,6 +116,8 @@ def fold_values(site: cpu.Site, positions: Array, values: Array, mode: str, loos
     """For each segment, the "add" or "max" of its slots' values."""
     if not pays(site, positions, len(values), math.prod(values.shape[1:]), loose):
         ids = expand(positions, len(values), loose=loose)
+        if mode == "add":
+            return sum_by_id(segment_count(positions, loose), ids, values, adjacent=True)
         return scatter(segment_count(positions, loose), ids, values, mode, _MODES[mode][1])
     values = lax.optimization_barrier(values)  # Or each gather would compute them again.
     return fold(site, positions, len(values), lambda slot, _: take(values, slot), mode)

@@ -7,18 +7,18 @@ flag, which keeps the check alive in any program that uses them or only their gr
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jsparse import cpu
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, both, in_range, is_traced, namespace
+from jsparse.primitives import sharding, stopping
+from jsparse.primitives.arrays import Array, both, in_range, is_traced, namespace, to_host
 from jsparse.primitives.marks import poisoned
-from jsparse.primitives.settings import error_setting, kernel_setting
+from jsparse.primitives.settings import error_setting, is_cpu, kernel_setting
 
 
 class Faults:
@@ -40,7 +40,7 @@ class Faults:
             if not failed:
                 return
             if raises:
-                raise ValueError(message.format(*map(int, numbers)))
+                _raise(message, *numbers)
             failed = np.asarray(True)
         elif raises:
             operands = sharding.vary_alike([jnp.asarray(x) for x in (failed, *numbers)])
@@ -63,12 +63,14 @@ class Faults:
         return values if self.flag is None else poisoned(self.flag, values)
 
 
-def _raise_first(message: str, failed: Any, *numbers: Any) -> Any:
-    if not getattr(failed, "is_fully_addressable", True):  # The other processes would wait.
-        return failed
-    flags = np.asarray(failed).ravel()
-    if flags.any():
-        raise ValueError(message.format(*(int(np.ravel(n)[flags.argmax()]) for n in numbers)))
+def _raise(message: str, *numbers: Any) -> None:
+    raise ValueError(message.format(*map(int, numbers)))
+
+
+def _at_once(failed: Array, *numbers: Array, message: str, kernels: str) -> Array:
+    # Reduced on the devices first, a sharded flag can be read by every process.
+    if to_host(failed).any():
+        _raise(message, *sharding.call_on_mesh(stopping.first_failure, failed, numbers))
     return failed
 
 
@@ -77,33 +79,52 @@ def _batch(operands: Any, axes: Any, **params: Any) -> tuple[Array, int]:
     return guard_p.bind(*sharding.vary_alike(jnp.broadcast_arrays(*moved)), **params), 0
 
 
-def _lower(ctx: Any, *values: Any, message: str, kernels: str, on_cpu: bool) -> Any:
-    backend = ctx.module_context.get_backend(optional=True)
-    if not (
-        sharding.runs_here_alone(ctx)
-        and sharding.has_one_device(ctx)
-        and backend is not None
-        and (backend.platform == "cpu") == on_cpu
-        and ctx.avals_in[0].size
-    ):
+def _lower(ctx: Any, *values: Any, message: str, kernels: str, platform: str) -> Any:
+    if not (ctx.avals_in[0].size and _can_raise(ctx, message, platform)):
         return values[:1]
+    is_alone = sharding.has_one_device(ctx)
+    axes = () if is_alone else stopping.manual_axes(ctx)
+
+    def stop(ready: Array, *numbers: Array) -> Array:
+        # Unlike a callback, this lets a program be cached and saved.
+        if is_cpu(platform) and kernels != "portable" and cpu.can_fail():
+            return cpu.fail(message, ready, numbers)
+        # A platform may swallow the error and go on, so nothing depends on the callback.
+        io_callback(lambda _, *numbers: _raise(message, *numbers), None, ready, *numbers)
+        return jnp.zeros((), bool)
 
     def fail(failed: Array, *numbers: Array) -> Array:
-        if on_cpu and kernels != "portable":  # Unlike a callback, this keeps a program cacheable.
-            first = jnp.argmax(failed)
-            return cpu.fail(message, failed, [n.ravel()[first] for n in numbers])
-        result = jax.ShapeDtypeStruct(failed.shape, failed.dtype)
-        return jax.pure_callback(functools.partial(_raise_first, message), result, failed, *numbers)
+        first = stopping.first_failure(failed, numbers, axes)
+        if is_alone:
+            return failed | stop(jnp.ones((), bool), *first)
+        return failed | stopping.on_every_device(ctx, stop, *first)
 
     def lowered(failed: Array, *numbers: Array) -> list[Array]:
-        return [lax.cond(failed.any(), fail, lambda flag, *_: flag, failed, *numbers)]
+        anywhere = lax.pmax(failed.any().astype(np.int32), axes) > 0
+        return [lax.cond(anywhere, fail, lambda flag, *_: flag, failed, *numbers)]
 
     return sharding.lower(lowered, ctx, values)
 
 
+def _can_raise(ctx: Any, message: str, platform: str) -> bool:
+    """Whether the program will run in this process, and can be stopped on all its devices."""
+    backend = ctx.module_context.get_backend(optional=True)
+    if sharding.is_exported(ctx) or backend is None:
+        return False
+    if (backend.platform == "cpu") != (platform == "cpu"):
+        return False
+    return (
+        sharding.has_one_device(ctx)
+        or not stopping.manual_axes(ctx)
+        or stopping.is_reached_by_all(
+            lambda eqn: eqn.primitive is guard_p and eqn.params["message"] == message
+        )
+    )
+
+
 guard_p = Primitive("jsparse_guard")
-guard_p.def_impl(lambda *operands, message, kernels: _raise_first(message, *operands))
+guard_p.def_impl(_at_once)
 guard_p.def_abstract_eval(lambda failed, *_, **__: failed)
 batching.primitive_batchers[guard_p] = _batch
-mlir.register_lowering(guard_p, functools.partial(_lower, on_cpu=False))
-mlir.register_lowering(guard_p, functools.partial(_lower, on_cpu=True), platform="cpu")
+mlir.register_lowering(guard_p, functools.partial(_lower, platform="other"))
+mlir.register_lowering(guard_p, functools.partial(_lower, platform="cpu"), platform="cpu")

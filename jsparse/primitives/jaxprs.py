@@ -1,12 +1,54 @@
-"""Running a jaxpr one equation at a time."""
+"""Running a jaxpr one equation at a time, and telling functions apart by theirs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
 Step = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+
+
+class Snapshot:
+    """A user's function as a static argument of `jit`, equal to those that compute the same.
+
+    The function itself would not do: it stays equal when a value that it closes over changes.
+    """
+
+    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
+        self.function = function
+        traced = jax.make_jaxpr(lambda *operands: function(*operands))(*examples)
+        jaxpr = traced.jaxpr
+        variables = (*jaxpr.constvars, *jaxpr.invars, *(x for e in jaxpr.eqns for x in e.outvars))
+        numbers = {x: k for k, x in enumerate(variables)}
+
+        def described(atoms: Sequence[Any]) -> tuple:
+            return tuple(
+                (x.aval, _contents(x.val) if isinstance(x, Literal) else numbers[x]) for x in atoms
+            )
+
+        steps = tuple((e.primitive, *e.params.items(), described(e.invars)) for e in jaxpr.eqns)
+        self._key = steps, described(jaxpr.outvars), tuple(map(_contents, traced.consts))
+
+    def __call__(self, *operands: Any) -> Any:
+        return self.function(*operands)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+def _contents(x: Any) -> Any:
+    """An array's bytes; or, where they cannot be read, something that equals nothing else."""
+    if isinstance(x, jax.core.Tracer) or jax.dtypes.issubdtype(
+        jax.typeof(x).dtype, jax.dtypes.extended
+    ):
+        return object()
+    return np.asarray(x).tobytes()
 
 
 def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:

@@ -1,18 +1,31 @@
 """What a failed check does to buffers: values become NaN, and the first index gets all bits set.
 
-Primitives that loop over segments look for that mark themselves, which costs no pass of its own.
+That makes the pattern *broken*, as does any index that does not fit. Primitives that loop over
+segments find that out on their way, which costs no pass of its own.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jsparse import cpu
-from jsparse.primitives.arrays import Array, arange, cast, is_traced, namespace, where
-from jsparse.primitives.operation import Fused, Mapped
+from jsparse.primitives.arrays import (
+    Array,
+    arange,
+    cast,
+    in_range,
+    index_dtype,
+    is_traced,
+    namespace,
+    where,
+)
+from jsparse.primitives.operation import Fused, Mapped, Operation
+
+SHARES = 1
 
 
 def poisoned(flag: Array, values: Array) -> Array:
@@ -32,10 +45,25 @@ def poisoned(flag: Array, values: Array) -> Array:
     return values * factor
 
 
-def nan_if_marked(positions: Array, result: Array) -> Array:
-    """A floating `result`, poisoned if the first position is -1. Any other stays."""
-    is_floating = jnp.issubdtype(result.dtype, jnp.inexact)
-    return poisoned((positions[:1] == -1).any(), result) if is_floating else result
+def nan_if(flag: Array, result: Array) -> Array:
+    """A floating `result`, poisoned if `flag` holds. Any other stays."""
+    return poisoned(flag, result) if jnp.issubdtype(result.dtype, jnp.inexact) else result
+
+
+def has_bad_ends(
+    positions: Array, slots: int, *, loose: bool = False, from_zero: bool = True
+) -> Array:
+    """Whether the first position is a mark, or the positions do not fit so many slots."""
+    if loose:
+        return (positions[:1] < 0).any()
+    first = positions[0] != 0 if from_zero else positions[0] < 0
+    return first | ~in_range(positions[-1], slots + 1)
+
+
+def any_outside(keys: Array, count: Array, size: int) -> Array:
+    """Whether any of the first `count` keys lies outside `0 .. size - 1`."""
+    count = namespace(count).asarray(count, index_dtype(len(keys)))
+    return _any_outside(keys, count, size=size)[0].any()
 
 
 def with_mark(positions: Array, marked: Array) -> Array:
@@ -56,6 +84,28 @@ def spoiled(flag: Array, buffer: Array, *, is_index: bool) -> Array:
 def _marked(flag: Array, buffer: Array) -> Array:
     first = arange(len(buffer), buffer, flag) == 0
     return where(~(flag & first), buffer, ~np.zeros((), buffer.dtype))
+
+
+class _AnyOutside(Operation):
+    """Returns a few integers, of which one is not 0 if the answer is yes."""
+
+    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        (keys, count), size = operands, params["size"]
+        xp = namespace(*operands)
+        if xp is np:
+            keys = keys[: max(count, 0)]
+            found = len(keys) and not in_range(np.array([keys.min(), keys.max()]), size).all()
+        else:
+            found = (~in_range(keys, size) & (arange(len(keys), count) < count)).any()
+        return [xp.full(SHARES, found, np.int32)]
+
+    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        kernel, found = cpu.Kernel("marks.any_outside"), jax.ShapeDtypeStruct((SHARES,), np.int32)
+        return cpu.launch(kernel, operands, [found], parts=SHARES, sizes=[params["size"]])
+
+    def work(self, *operands: Any, **params: Any) -> int:
+        keys = operands[0]
+        return keys.size if keys.dtype == np.int32 and not isinstance(keys, np.ndarray) else 0
 
 
 class _Spoil(Fused):
@@ -80,4 +130,5 @@ class _Spoil(Fused):
         return super().batch([flag, buffer], [axes[0], axes[1] or 0], mapped=mapped, **params)
 
 
+_any_outside = _AnyOutside("any_outside")
 _spoil = _Spoil("spoil")

@@ -23,6 +23,7 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.operation import Fused, Operation
 from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.stream import Stream, run_starts
+from jsparse.primitives.summing import sum_by_id
 
 CACHED_BUCKETS = 1 << 17  # Beyond so many, each step of a counting sort misses the cache.
 CACHED_SLOTS = 1 << 21
@@ -171,7 +172,7 @@ class _SumRuns(Fused):
         before = prefix_sums(starts)
         run = where(arange(slots, positions) < positions[-1], before[1:] - 1, -1)
         keys = [scatter(slots, run, key) for key in keys]
-        return [take(before, positions), *keys, scatter(slots, run, values, "add")]
+        return [take(before, positions), *keys, sum_by_id(slots, run, values, adjacent=True)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         kernel = cpu.Kernel(

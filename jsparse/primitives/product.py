@@ -32,6 +32,7 @@ from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
 from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.search import find
 from jsparse.primitives.stream import Stream, run_starts
+from jsparse.primitives.summing import add_by_id
 
 LEFT, RIGHT, RESULT = range(3)
 
@@ -106,7 +107,7 @@ class _Pattern(Operation):
                 add_at(counts, where(done, row, -1), cast(done, np.int32)),
                 add_at(found, place, column),
                 total + xp.minimum(before[-1], INT32_MAX - total),
-                where(arange(kept, row) < still_open.sum(), xp.full(kept, pairs.next_row), -1),
+                where(arange(kept, row) < still_open.sum(dtype=np.int32), xp.full(kept, pairs.next_row), -1),
                 add_at(xp.zeros(kept, np.int32), waiting, column),
             )
 
@@ -131,8 +132,8 @@ class _Pattern(Operation):
         results = [operands[0], *(jax.ShapeDtypeStruct(shape, np.int32) for shape in shapes)]
         if values:
             results += [
-                jax.ShapeDtypeStruct(shape, dtype)
-                for shape in [(capacity,), (parts, 32 * words + 16)]
+                jax.ShapeDtypeStruct((capacity,), dtype),
+                _doubles((parts, 32 * words + 16), dtype),
             ]
         kernel = cpu.Kernel("product.multiply", dtype=dtype.name, valued=bool(values))
         positions, found, _, _, _, *rest = cpu.launch(
@@ -172,7 +173,7 @@ class _Masked(Trilinear):
             slot, found = find(c.positions, [c.columns], pairs.row, [pairs.column])
             slots = (pairs.left, pairs.right, slot)
             with np.errstate(invalid="ignore", over="ignore"):
-                return add_at(
+                return add_by_id(
                     sums,
                     where(found, slots[out], -1),
                     take(x, slots[first]) * take(y, slots[second]),
@@ -189,11 +190,17 @@ class _Masked(Trilinear):
         results = [
             jax.ShapeDtypeStruct(operands[2 * out + 1].shape, operands[-1].dtype),
             jax.ShapeDtypeStruct((parts, params["columns"]), np.int32),
+            _doubles(operands[2 * out + 1].shape, operands[-1].dtype),
         ]
         kernel = cpu.Kernel(
             "product.masked", dtype=operands[-1].dtype.name, first=first, second=second
         )
-        return cpu.launch(kernel, operands, results, parts=parts, phases=2)[:1]
+        return cpu.launch(kernel, operands, results, parts=parts, phases=3)[:1]
+
+
+def _doubles(shape: tuple[int, ...], dtype: np.dtype) -> jax.ShapeDtypeStruct:
+    """Room for float64 of this shape, in a buffer of `dtype`."""
+    return jax.ShapeDtypeStruct((*shape, 8 // dtype.itemsize), dtype)
 
 
 def _parts(site: cpu.Site, operands: Sequence[Array]) -> int:

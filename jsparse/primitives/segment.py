@@ -1,4 +1,4 @@
-"""Reductions within segments handed back to every slot. Marked positions give NaN."""
+"""Reductions within segments handed back to every slot. Broken positions give NaN."""
 
 import functools
 import math
@@ -12,8 +12,9 @@ from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array, scatter, take, where
+from jsparse.primitives.contraction.primitive import sum_by_key, take_by_key
 from jsparse.primitives.folding import fold_values
-from jsparse.primitives.marks import nan_if_marked
+from jsparse.primitives.marks import has_bad_ends, nan_if
 from jsparse.primitives.multilinear import Multilinear
 from jsparse.primitives.operation import Fused, Operation
 from jsparse.primitives.positions import expand
@@ -66,7 +67,9 @@ def shifted_by(maxima: Callable[[Array], Array], x: Array) -> Array:
 
 def by_ids(ids: Array, count: int, mode: str, values: Array) -> Array:
     """For each slot, the "add" or "max" over the slots with its id."""
-    return take(scatter(count, ids, values, mode, -np.inf if mode == "max" else 0), ids)
+    if mode == "add":
+        return take_by_key(sum_by_key(count, ids, values), ids)
+    return take(scatter(count, ids, values, mode, -np.inf), ids)
 
 
 class _OnSegments(Operation):
@@ -93,7 +96,7 @@ class _Spread(_OnSegments):
             "slope": functools.partial(softmax_slope, sums),
         }[mode]
         result = where(ids >= 0, function(*(where(ids >= 0, x) for x in values)))
-        return [nan_if_marked(positions, result)]
+        return [nan_if(has_bad_ends(positions, len(ids), loose=loose), result)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         (positions, values, *_), loose, mode = operands, params["loose"], params["mode"]
@@ -109,7 +112,6 @@ class _Spread(_OnSegments):
             parts=site.parts(values.size + len(positions)),
             phases=1 + loose,
             sizes=[width, tiles],
-            spoils=True,
         )
 
 

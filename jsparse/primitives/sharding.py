@@ -61,6 +61,20 @@ def differentiable_if(live: Array, function: Callable[..., Array], *operands: Ar
     return jaxprs.evaluate(traced, operands, step)[0]
 
 
+@jax.custom_batching.custom_vmap
+def in_every_member(holds: Array) -> Array:
+    """A scalar condition; under `vmap`, whether it holds in all members.
+
+    A `cond` on it stays a branch, where one on each member's own would run both sides.
+    """
+    return holds
+
+
+@in_every_member.def_vmap
+def _in_every_member(_: int, __: Any, holds: Array) -> tuple[Array, bool]:
+    return in_every_member(holds.all()), False
+
+
 def spec_of(aval: Any) -> tuple:
     """The explicit mesh axes of each array axis."""
     spec = tuple(aval.sharding.spec)
@@ -122,12 +136,17 @@ def result_aval(operands: Sequence[Any], shape: tuple, dtype: Any, spec: tuple) 
     return model.update(shape=shape, dtype=dtype, weak_type=False, sharding=placed)
 
 
+def is_exported(ctx: Any) -> bool:
+    """Whether the code being lowered is for `jax.export`."""
+    return bool(ctx.module_context.lowering_parameters.for_export)
+
+
 def runs_here_alone(ctx: Any) -> bool:
     """Whether the code being lowered runs in this process with its operands on one device.
 
     Otherwise a custom call would not load (export), or XLA would gather its operands.
     """
-    if ctx.module_context.lowering_parameters.for_export:
+    if is_exported(ctx):
         return False
     axes = ctx.module_context.axis_context
     if hasattr(axes, "num_devices"):
@@ -136,7 +155,7 @@ def runs_here_alone(ctx: Any) -> bool:
 
 
 def has_one_device(ctx: Any) -> bool:
-    """Whether the whole program runs on one device, so that an error cannot hang the others."""
+    """Whether the whole program runs on one device."""
     axes = ctx.module_context.axis_context
     return bool((axes.num_devices if hasattr(axes, "num_devices") else axes.mesh.size) == 1)
 

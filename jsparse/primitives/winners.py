@@ -14,11 +14,12 @@ from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import INT32_MAX, Array, arange, ravel, scatter, take, where
-from jsparse.primitives.folding import chunk_size
-from jsparse.primitives.marks import nan_if_marked
+from jsparse.primitives.folding import chunk_size, in_chunks
+from jsparse.primitives.marks import any_outside, has_bad_ends, nan_if
 from jsparse.primitives.multilinear import Trilinear
 from jsparse.primitives.operation import Operation
 from jsparse.primitives.positions import expand
+from jsparse.primitives.summing import LONG, sum_by_id
 
 Combine = Callable[[Array, Array], Array]
 KERNELS = {jnp.multiply: "multiply", jnp.add: "add"}
@@ -31,15 +32,14 @@ def winners(
     """The best `combine(values[e], x[columns[e]])` of each row, and the first slot that gives it.
 
     Both are `[rows, width]`. `mode` is "max" or "min". A NaN wins; an empty row gives 0 and -1.
-    Marked positions make floating values NaN, and the slots anything.
+    A broken pattern makes floating values NaN, and the slots anything.
     """
     operands = (positions, columns, *lax.stop_gradient((jnp.asarray(values), jnp.asarray(x))))
     if combine in KERNELS:
         return _winners(*operands, combine=combine, mode=mode)
     # Any other function may close over traced arrays, which a primitive's parameter cannot.
-    return _winners.portable(
-        cpu.Site(jax.default_backend() == "cpu"), *operands, combine=combine, mode=mode
-    )
+    search = functools.partial(_search, *operands, combine, mode)
+    return in_chunks(search, len(columns), x.shape[1])
 
 
 @jax.custom_jvp
@@ -74,48 +74,60 @@ def worst(dtype: np.dtype, mode: str) -> Any:
     return complex(far, far) if dtype.kind == "c" else far
 
 
+def _search(
+    positions: Array,
+    columns: Array,
+    values: Array,
+    x: Array,
+    combine: Combine,
+    mode: str,
+    chunk: int,
+) -> Sequence[Array]:
+    """One pass over chunks of entries finds the best values, and a second who has them."""
+    slots, shape = len(columns), (len(positions) - 1, x.shape[1])
+    broken = has_bad_ends(positions, slots) | any_outside(columns, positions[-1], len(x))
+    if not (slots and x.size and shape[0]):
+        dtype = jax.eval_shape(combine, values[:0, None], x[:0]).dtype
+        return [
+            nan_if(broken, jnp.zeros(shape, dtype)),
+            jnp.full(shape, -1, jnp.int32),
+        ]
+    rows = jnp.asarray(expand(positions, slots))
+
+    def candidates(number: Array) -> tuple[Array, Array, Array]:
+        start = jnp.minimum(number * chunk, slots - chunk)  # Seeing an entry twice is harmless.
+        row, column, value = (
+            lax.dynamic_slice_in_dim(y, start, chunk) for y in (rows, columns, values)
+        )
+        found = jnp.broadcast_to(combine(value[:, None], take(x, column)), (chunk, shape[1]))
+        return row, (start + arange(chunk, start)).astype(jnp.int32), lax.stop_gradient(found)
+
+    def improve(number: Array, best: Array) -> Array:
+        row, _, found = candidates(number)
+        return getattr(best.at[row], mode)(found, mode="drop", wrap_negative_indices=False)
+
+    def claim(number: Array, first: Array) -> Array:
+        row, slot, found = candidates(number)
+        claims = jnp.where((found == take(best, row)) | (found != found), slot[:, None], INT32_MAX)
+        return first.at[row].min(claims, mode="drop", wrap_negative_indices=False)
+
+    # Derived from the data, so that under shard_map the loops' carries vary as it does.
+    seed, steps = candidates(jnp.int32(0))[2][0], -(-slots // chunk)
+    best = lax.fori_loop(
+        0, steps, improve, jnp.full_like(seed, worst(seed.dtype, mode), shape=shape)
+    )
+    first = lax.fori_loop(0, steps, claim, jnp.full_like(best, INT32_MAX, jnp.int32))
+    return [
+        nan_if(broken, where(first != INT32_MAX, best)),
+        where(first != INT32_MAX, first, -1),
+    ]
+
+
 class _Winners(Operation):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        """One pass over chunks of entries finds the best values, and a second who has them."""
-        (positions, columns, values, x), combine, mode = operands, params["combine"], params["mode"]
-        slots, shape = len(columns), (len(positions) - 1, x.shape[1])
-        if not (slots and x.size and shape[0]):
-            dtype = jax.eval_shape(combine, values[:0, None], x[:0]).dtype
-            return [
-                nan_if_marked(positions, jnp.zeros(shape, dtype)),
-                jnp.full(shape, -1, jnp.int32),
-            ]
-        rows, chunk = jnp.asarray(expand(positions, slots)), chunk_size(site, slots, x.shape[1])
-
-        def candidates(number: Array) -> tuple[Array, Array, Array]:
-            start = jnp.minimum(number * chunk, slots - chunk)  # Seeing an entry twice is harmless.
-            row, column, value = (
-                lax.dynamic_slice_in_dim(y, start, chunk) for y in (rows, columns, values)
-            )
-            found = jnp.broadcast_to(combine(value[:, None], take(x, column)), (chunk, shape[1]))
-            return row, (start + arange(chunk, start)).astype(jnp.int32), lax.stop_gradient(found)
-
-        def improve(number: Array, best: Array) -> Array:
-            row, _, found = candidates(number)
-            return getattr(best.at[row], mode)(found, mode="drop", wrap_negative_indices=False)
-
-        def claim(number: Array, first: Array) -> Array:
-            row, slot, found = candidates(number)
-            claims = jnp.where(
-                (found == take(best, row)) | (found != found), slot[:, None], INT32_MAX
-            )
-            return first.at[row].min(claims, mode="drop", wrap_negative_indices=False)
-
-        # Derived from the data, so that under shard_map the loops' carries vary as it does.
-        seed, steps = candidates(jnp.int32(0))[2][0], -(-slots // chunk)
-        best = lax.fori_loop(
-            0, steps, improve, jnp.full_like(seed, worst(seed.dtype, mode), shape=shape)
-        )
-        first = lax.fori_loop(0, steps, claim, jnp.full_like(best, INT32_MAX, jnp.int32))
-        return [
-            nan_if_marked(positions, where(first != INT32_MAX, best)),
-            where(first != INT32_MAX, first, -1),
-        ]
+        positions, columns, values, x = operands
+        chunk = chunk_size(site, len(columns), x.shape[1])
+        return _search(positions, columns, values, x, params["combine"], params["mode"], chunk)
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         positions, columns, _, x = operands
@@ -133,7 +145,7 @@ class _Winners(Operation):
             jax.ShapeDtypeStruct((len(positions) - 1, width), t) for t in (x.dtype, np.int32)
         ]
         parts = site.parts((len(columns) + len(positions)) * (1 + width // 8))
-        return cpu.launch(kernel, operands, results, parts=parts, sizes=[width, tiles], spoils=True)
+        return cpu.launch(kernel, operands, results, parts=parts, sizes=[width, tiles])
 
     def work(self, *operands: Any, **params: Any) -> int:
         _, columns, values, x = operands
@@ -159,10 +171,15 @@ class _Picked(Trilinear):
             for x, role in zip(factors, roles)
         )
         (result,) = self.results(*operands, **params)
+        broken = has_bad_ends(positions, len(columns))
         if out == RESULT:
-            return [nan_if_marked(positions, where(slots >= 0, a * b))]
-        sums = scatter(result.size, where(slots >= 0, places[out], -1), a * b, "add")
-        return [nan_if_marked(positions, sums.reshape(result.shape))]
+            return [nan_if(broken, where(slots >= 0, a * b))]
+        ids, terms = where(slots >= 0, places[out], -1).reshape(-1), (a * b).reshape(-1)
+        if self._is_long(slots, **params):
+            sums = sum_by_id(result.size, ids, terms)
+        else:
+            sums = scatter(result.size, ids, terms, "add")
+        return [nan_if(broken, sums.reshape(result.shape))]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         slots, (first, second, out) = operands[1], params["roles"]
@@ -177,11 +194,15 @@ class _Picked(Trilinear):
             parts=parts,
             phases=1 + (out != DENSE),
             sizes=[slots.shape[1], params["x_rows"], tiles],
-            spoils=True,
         )
 
     def work(self, *operands: Any, **params: Any) -> int:
-        return super().work(*operands) if operands[1].size else 0
+        slots = operands[1]
+        return super().work(*operands) if slots.size and not self._is_long(slots, **params) else 0
+
+    def _is_long(self, slots: Any, *, x_rows: int, roles: tuple[int, ...], **_: Any) -> bool:
+        """Whether each place in `x` sums thousands of winners, on average."""
+        return roles[2] == DENSE and slots.shape[0] > LONG * x_rows
 
 
 _winners = _Winners("winners")

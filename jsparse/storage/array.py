@@ -12,6 +12,7 @@ from jax.tree_util import GetAttrKey
 
 from jsparse.encoding import Encoding
 from jsparse.primitives.arrays import Array
+from jsparse.primitives.placement import placed
 from jsparse.storage.layout import Layout, Shape
 from jsparse.storage.methods import Methods
 from jsparse.storage.pattern import FrozenPattern, Pattern
@@ -29,13 +30,14 @@ class SparseArray(Methods):
         [0 2 3] [0 2 1] [1. 2. 3.]
     """
 
-    __slots__ = ("__weakref__", "buffer", "frozen", "layout", "pattern")
+    __slots__ = ("__weakref__", "buffer", "frozen", "is_sound", "layout", "pattern")
 
     def __init__(self, layout: Layout, pattern: Pattern | FrozenPattern, buffer: Array) -> None:
         self.layout = layout
         self.frozen = pattern if isinstance(pattern, FrozenPattern) else None
         self.pattern = pattern.pattern if isinstance(pattern, FrozenPattern) else pattern
         self.buffer = buffer  # The values; for a view, the parent's.
+        self.is_sound = False  # Set once a concrete pattern has been found not to be broken.
 
     def reusing_pattern(self, buffer: Array, layout: Layout | None = None) -> SparseArray:
         """The very same index buffers with this value buffer, unchecked."""
@@ -109,12 +111,12 @@ class SparseArray(Methods):
     @property
     def positions(self) -> tuple[jax.Array | None, ...]:
         """The positions of each level, None where a level has none."""
-        return self._by_level(self.device_pattern().positions)
+        return self._by_level(_placed_pattern(self).positions)
 
     @property
     def coordinates(self) -> tuple[jax.Array | None, ...]:
         """The coordinates of each level, None where a level has none."""
-        return self._by_level(self.device_pattern().coordinates)
+        return self._by_level(_placed_pattern(self).coordinates)
 
     def device_pattern(self) -> Pattern:
         """The index buffers as JAX arrays with the batch axes, frozen or not."""
@@ -141,6 +143,7 @@ class SparseArray(Methods):
         return jax.block_until_ready(self)
 
 
+_placed_pattern = placed(SparseArray.device_pattern)
 _KEYS = tuple(map(GetAttrKey, ("positions", "coordinates", "window", "values")))
 
 
@@ -160,7 +163,7 @@ def _flatten_with_keys(a: SparseArray) -> tuple[list, Any]:
 def _unflatten(static: Any, children: Any) -> SparseArray:
     *pattern, buffer = children
     if isinstance(static, Layout):
-        return SparseArray(static, Pattern(*pattern), buffer)
+        return SparseArray(static, Pattern(*pattern).unless_jacobian(static, buffer), buffer)
     return SparseArray(static[0], static[1], buffer)
 
 

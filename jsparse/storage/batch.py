@@ -24,7 +24,7 @@ from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import Entries, walk
 from jsparse.storage.layout import Layout, Shape
 from jsparse.storage.levels import LEVEL_TYPES
-from jsparse.storage.marks import inheriting
+from jsparse.storage.marks import Dimensions, inheriting
 from jsparse.storage.pack import level_room
 from jsparse.storage.pattern import Pattern
 
@@ -35,6 +35,7 @@ def per_member(
     n_batch: int | None = None,
     values: bool = False,
     inherit: bool = True,
+    reads: Dimensions = None,
 ) -> Any:
     """Maps a function of single members over the batch axes, which broadcast as in NumPy.
 
@@ -44,16 +45,23 @@ def per_member(
         n_batch: The number of batch axes, by default that of the sparse operands.
         values: Whether dense results are elements, which a marked operand spoils in any dtype.
         inherit: Whether a marked operand spoils the results at all.
+        reads: As for `inherited`: `()` where the function leaves most coordinates unread.
 
     Returns:
         The results with batch axes, their NumPy leaves turned into JAX arrays.
     """
-    function = inheriting(function, values=values) if inherit else function
+    function = inheriting(function, values=values, reads=reads) if inherit else function
     if n_batch is None:
         n_batch = max(x.n_batch for x in operands if isinstance(x, SparseArray))
     if not (n_batch or is_traced(*jax.tree.leaves(operands))):
         return to_device(function(*operands))
     return to_device(sharding.call_on_mesh(lambda x: _mapped(function, x, n_batch), operands))
+
+
+def inherited_by_elements(a: SparseArray, x: Array) -> Array:
+    """A dense result that `a` broadcasts to, spoiled wherever it comes from a broken member."""
+    lead = x.ndim - len(a.layout.shape)
+    return per_member(lambda _, x: x, a, x, n_batch=lead, values=True)
 
 
 def _mapped(function: Callable[..., Any], operands: Sequence[Any], depth: int) -> Any:
@@ -94,12 +102,12 @@ def members(tree: Any, batch_shape: Shape) -> Iterator[Any]:
 
 
 def per_host_member(
-    function: Callable[..., Any], tree: Any, batch_shape: Shape
+    function: Callable[..., Any], tree: Any, batch_shape: Shape, inherit: bool = True
 ) -> list[Any] | None:
     """`function` of each member, if there are any and NumPy can do it without compiling."""
     if not (math.prod(batch_shape) and is_host_data(tree)):
         return None
-    return list(map(inheriting(function), members(tree, batch_shape)))
+    return list(map(inheriting(function) if inherit else function, members(tree, batch_shape)))
 
 
 def stack_leaves(trees: Sequence[Any], batch_shape: Shape) -> Any:
@@ -112,10 +120,14 @@ def stack_leaves(trees: Sequence[Any], batch_shape: Shape) -> Any:
     return jax.tree.map(stacked, *trees) if batch_shape else trees[0]
 
 
-def map_to_arrays(function: Callable[..., Any], a: SparseArray) -> Any:
+def map_to_arrays(function: Callable[..., Any], a: SparseArray, *, inherit: bool = True) -> Any:
     """`per_member` for a function with dense results, which compiles nothing for host data."""
-    results = per_host_member(function, a, a.batch_shape)
-    return to_device(stack_leaves(results, a.batch_shape)) if results else per_member(function, a)
+    results = per_host_member(function, a, a.batch_shape, inherit)
+    return (
+        to_device(stack_leaves(results, a.batch_shape))
+        if results
+        else per_member(function, a, inherit=inherit)
+    )
 
 
 def map_to_sparse(

@@ -12,15 +12,17 @@ from jsparse.encoding import Encoding, FormatLike, Level, format_name, resolve_f
 from jsparse.primitives.arrays import Array, arange, on_host, ravel, take, to_device, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
+from jsparse.primitives.placement import placed
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import join, map_to_sparse, per_member, walk_all
 from jsparse.storage.entries import Entries, walk
-from jsparse.storage.layout import Layout, has_one_child, layout_of
+from jsparse.storage.layout import Layout, check_positions, has_one_child, layout_of
 from jsparse.storage.marks import inherited
 from jsparse.storage.pack import pack
 from jsparse.storage.seal import as_capacity, check_capacity
 
 
+@placed
 def build(
     name: str,
     make: Callable[..., Entries],
@@ -185,6 +187,8 @@ def store(
         return to_device(pack(entries, member, capacity, faults=faults, widen=widen))
     entries = entries.explode(range(n))
     batch, layout = entries.shape[:n], layout_of(member, entries.shape[n:])
+    slots = max(len(entries.values), math.prod(batch) * (capacity or 0))
+    check_positions(faults.name, layout, slots, math.prod(batch))
     dims = [dim for dim in range(n, len(entries.shape)) if dim not in entries.features]
     keys = [entries.coords[dim] for dim in dims]
     ids = where(entries.mask, ravel(entries.coords[:n], batch), -1)

@@ -17,7 +17,9 @@ from jsparse.primitives.arrays import (
     index_dtype,
     namespace,
     on_host,
+    to_device,
     to_host,
+    where,
 )
 from jsparse.storage.array import SparseArray
 from jsparse.storage.layout import Layout, Shape, dimension_order
@@ -194,6 +196,20 @@ def stored_mask(a: SparseArray) -> Array:
         return spread(a)[2]
     mask = a.pattern.open(a.layout)[-1].reach.mask
     return None if mask is None else _along(mask, 0, a.buffer.ndim)
+
+
+def cleared(a: SparseArray) -> SparseArray:
+    """A frozen array with 0 in its padding. Any other array, or a view, is left as it is."""
+    if not a.frozen or a.layout.is_view:
+        return a
+    request = (a.layout, "mask")
+    if request not in a.frozen.plans:
+        mask = stored_mask(a.reusing_pattern(np.empty(a.buffer.shape[a.n_batch :], bool)))
+        a.frozen.plans[request] = None if mask is None or mask.all() else mask
+    if (mask := a.frozen.plans[request]) is None:
+        return a
+    mask = mask.reshape((1,) * a.n_batch + mask.shape)
+    return a.reusing_pattern(to_device(where(mask, to_host(a.buffer))))
 
 
 def walk(a: SparseArray) -> Entries:

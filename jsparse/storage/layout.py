@@ -14,6 +14,7 @@ from jsparse.encoding import Encoding, Level
 from jsparse.primitives.arrays import has_x64, index_dtype
 
 Shape = tuple[int, ...]
+MOST_EMPTY_ROWS = 2**28
 
 
 class Layout:
@@ -162,6 +163,18 @@ def new_layout(encoding: Encoding, shape: Shape) -> Layout:
         )
     index_dtype(*shape)
     return layout_of(encoding, shape)
+
+
+def check_positions(name: str, layout: Layout, slots: int, members: int = 1) -> None:
+    """Refuses to allocate gigabytes of positions for rows that must be nearly all empty."""
+    rows = members * layout.segments
+    if rows > max(MOST_EMPTY_ROWS, 64 * slots) and not layout.has_fixed_capacity:
+        raise ValueError(
+            f"{name}: this format stores a position for each of {rows:,} rows, which takes "
+            f"{rows / 2**28:,.0f} GiB or more, for {slots:,} entries at most. Pass "
+            'format="coo", which stores only the entries, or convert the operands with '
+            'asformat("coo") first.'
+        )
 
 
 def dimension_order(levels: Sequence[Level]) -> tuple[tuple[int, ...], bool]:

@@ -1,21 +1,30 @@
-"""The mark that a failed check leaves where it cannot raise, and how later results inherit it.
+"""Broken patterns, and how later results inherit them.
 
-The mark is a first position with all bits set, in the outermost level that has positions; in a
-format without any, it is the first coordinate. NaN values alone would not do: an operation may
-drop them, or ask for just the entries that were lost.
+A pattern is broken if its positions or coordinates do not fit its buffers and shape. A failed check
+that cannot raise breaks its result on purpose, with a *mark*: a first position with all bits set,
+in the outermost level that has positions; in a format without any, the first coordinate. NaN values
+alone would not do: an operation may drop them, or ask for just the entries that were lost.
 """
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import operator
+from collections.abc import Callable, Collection
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.arrays import Array, is_traced, to_host
+from jsparse.primitives import sharding
+from jsparse.primitives.arrays import Array, is_traced, on_host, to_host
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.marks import spoiled
+from jsparse.primitives.settings import error_setting
 from jsparse.storage.array import SparseArray
+from jsparse.storage.pattern import TREE_MAP, Pattern
+from jsparse.storage.shapes import require_fitting
+
+Dimensions: TypeAlias = Collection[int] | None
 
 
 def spoil(a: SparseArray, faults: Faults) -> SparseArray:
@@ -30,24 +39,42 @@ def spoil(a: SparseArray, faults: Faults) -> SparseArray:
     return SparseArray(a.layout, a.pattern._replace(**{field: tuple(buffers)}), values)
 
 
-def inherited(name: str, *operands: Any) -> Faults:
-    """Checks for a new result, which have failed already if any member of an operand is marked."""
+def inherited(name: str, *operands: Any, reads: Dimensions = None) -> Faults:
+    """Checks for a new result, which have failed already if any member of an operand is broken.
+
+    Coordinates are looked at in the dimensions that the operation `reads` in full, by default all.
+    A concrete operand that is broken by anything but a mark is refused.
+    """
     faults = Faults(name)
     for a in filter(_is_sparse, jax.tree.leaves(operands, is_leaf=_is_sparse)):
-        marked = _is_marked(a)
-        if is_traced(marked) or marked:
-            faults.flag = marked if faults.flag is None else faults.flag | marked
+        broken = _is_broken(a, reads)
+        if not is_traced(broken):
+            if not broken:
+                continue
+            if error_setting.value == "raise" and not _is_marked(a):
+                raise ValueError(f"A sparse array's indices do not fit its shape. {TREE_MAP}")
+            broken = np.asarray(True)
+        faults.flag = broken if faults.flag is None else faults.flag | broken
     return faults
 
 
-def inheriting(function: Callable[..., Any], *, values: bool = False) -> Callable[..., Any]:
-    """A function of members whose results are spoiled if an operand is marked.
+def refuse_broken(a: SparseArray) -> None:
+    """`inherited`'s refusal alone, where it is quick: for a compiled call, which would give NaN."""
+    if not (a.is_sound or a.frozen or a.n_batch) and on_host(*map(to_host, a.pattern.buffers())):
+        inherited("", a)
+
+
+def inheriting(
+    function: Callable[..., Any], *, values: bool = False, reads: Dimensions = None
+) -> Callable[..., Any]:
+    """A function of members whose results are spoiled if an operand is broken.
 
     Dense integers and booleans are taken for counts, slots and masks, unless they are `values`.
+    `reads` is as for `inherited`.
     """
 
     def wrapped(*operands: Any) -> Any:
-        result, faults = function(*operands), inherited("", operands)
+        faults, result = inherited("", operands, reads=reads), function(*operands)
         if faults.flag is None:
             return result
         given = [x for x in jax.tree.leaves(operands, is_leaf=_is_sparse) if _is_sparse(x)]
@@ -80,13 +107,37 @@ def _place(a: SparseArray) -> tuple[str, int | None]:
     return "", None
 
 
-def _is_marked(a: SparseArray) -> Array:
+def _is_broken(a: SparseArray, reads: Dimensions) -> Array:
+    if a.is_sound:
+        return np.False_
+    require_fitting(a)
+    if a.frozen:  # Its pattern was validated.
+        return np.False_
+    if _place(a)[0] == "coordinates":  # One of them may be the mark.
+        reads = None
+
+    def member(pattern: Pattern) -> Array:
+        levels = pattern.open(a.layout)
+        found = [level.has_bad_positions() for level in levels]
+        found += [
+            lv.has_bad_coordinates() for lv in levels if reads is None or lv.level.dim in reads
+        ]
+        return functools.reduce(operator.or_, found, np.False_)
+
+    pattern = jax.tree.map(to_host, a.pattern._replace(window=None))
+    if on_host(*pattern.buffers()):
+        members = (jax.tree.map(operator.itemgetter(i), pattern) for i in np.ndindex(a.batch_shape))
+        broken = any(map(member, members))
+    else:
+        mapped = functools.reduce(lambda f, _: jax.vmap(f), range(a.n_batch), member)
+        broken = sharding.call_on_mesh(lambda pattern: mapped(pattern).any(), pattern)
+    if reads is None and not (is_traced(broken) or broken):
+        a.is_sound = True
+    return broken
+
+
+def _is_marked(a: SparseArray) -> bool:
+    """Whether any member of a concrete array has the mark."""
     field, k = _place(a)
-    if k is None:
-        return False
-    a.pattern.require_integers()
     buffer = to_host(getattr(a.pattern, field)[k])
-    marked = buffer[..., :1] == ~np.zeros((), buffer.dtype)
-    if a.layout.levels[k].kind == "loose_compressed":  # An empty segment may lie anywhere.
-        marked = marked & (buffer[..., :1] != buffer[..., 1:2])
-    return np.asarray(marked.any()) if not is_traced(marked) else marked.any()
+    return bool((buffer[..., :1] == ~np.zeros((), buffer.dtype)).any())

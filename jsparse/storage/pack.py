@@ -8,10 +8,12 @@ import numpy as np
 
 from jsparse.encoding import Encoding, Level
 from jsparse.primitives.arrays import (
+    INT32_MAX,
     Array,
     arange,
     cast,
     fit,
+    in_range,
     index_dtype,
     is_traced,
     namespace,
@@ -23,9 +25,16 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order, sum_runs, tally
 from jsparse.primitives.stream import Stream, run_starts
+from jsparse.primitives.summing import can_drift, sum_by_id
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import Entries
-from jsparse.storage.layout import Layout, dimension_order, has_one_child, new_layout
+from jsparse.storage.layout import (
+    Layout,
+    check_positions,
+    dimension_order,
+    has_one_child,
+    new_layout,
+)
 from jsparse.storage.levels import LEVEL_TYPES, Nodes, Packing, Reach
 from jsparse.storage.seal import check_capacity, seal
 
@@ -54,6 +63,7 @@ def pack(
         An array whose buffers may be NumPy's.
     """
     layout = new_layout(encoding, entries.shape)
+    check_positions(faults.name, layout, max(len(entries.values), capacity or 0))
     if not set(entries.features) <= set(layout.features):
         entries = entries.explode(lv.dim for lv in layout.levels if lv.dim not in layout.features)
     # Levels inside an entry for which we have coordinates: what those leave out is filled with 0.
@@ -77,18 +87,26 @@ def pack(
 
     if nodes.total is not None:
         values = fit(stream.values, nodes.count)
-    elif filled:
-        sizes = [layout.sizes[k] for k in filled]
-        values = scatter(
-            (nodes.count, math.prod(sizes)), (nodes.owner, stream.keys[-1]), stream.values, "add"
-        )
-        values = values.reshape(nodes.count, *sizes, *values.shape[2:])
     else:
-        values = scatter(nodes.count, nodes.owner, stream.values, "add")
+        sizes = [layout.sizes[k] for k in filled]
+        values = _added(nodes, stream, math.prod(sizes) if filled else None, entries.distinct)
+        values = values.reshape(nodes.count, *sizes, *stream.values.shape[1:])
     dims = [level.dim for level in layout.levels]
     axes = filled + [dims.index(dim) for dim in entries.features]
     values = values.transpose(0, *(1 + np.argsort(axes)).tolist()) if axes else values
     return seal(layout, positions, coordinates, values, faults, widen=widen)
+
+
+def _added(nodes: Nodes, stream: Stream, fill: int | None, distinct: bool) -> Array:
+    """The values added up by node; and by the last key, if a node has `fill` places."""
+    places, sizes = [nodes.owner], [nodes.count]
+    if fill is not None:
+        places, sizes = [nodes.owner, stream.keys[-1]], [nodes.count, fill]
+    size = math.prod(sizes)
+    if distinct or size > INT32_MAX // 2 or not can_drift(stream.values.dtype, len(stream.values)):
+        return scatter(sizes, places, stream.values, "add")
+    ids = where(in_range(nodes.owner, nodes.count), ravel(places, sizes), -1)
+    return sum_by_id(size, ids, stream.values)
 
 
 def level_coordinate(level: Level, coords: Sequence[Array], size: int) -> Array:

@@ -13,6 +13,11 @@ from jsparse.primitives.arrays import Array, to_device, to_host
 from jsparse.storage.layout import Layout
 from jsparse.storage.levels import LEVEL_TYPES, Reach, StoredLevel
 
+TREE_MAP = (
+    "Arithmetic by jax.tree.map, or an optimiser, changes the index buffers of an unfrozen array "
+    "along with its values: use the array's own operators, or js.freeze it first."
+)
+
 
 class Pattern(NamedTuple):
     """The index buffers of the levels above the entries, None where a level has none.
@@ -37,8 +42,34 @@ class Pattern(NamedTuple):
                     f"This sparse array has no pattern: its index buffers are {found}, not "
                     "integers. The gradient g of an unfrozen array a holds values only; "
                     "a.with_values(g.values) puts them on the pattern. For plain jax.grad and "
-                    "optimisers, use js.freeze(a)."
+                    "optimisers, or for jax.tree.map, use js.freeze(a)."
                 )
+
+    def unless_jacobian(self, layout: Layout, values: Any) -> Pattern:
+        """Refuses the tangents that `jax.jacfwd` would next turn into index buffers of zeros.
+
+        They have one more axis at the end, which a batch of tangents would have at the front.
+        """
+        last = self.coordinates[-1] if type(self.coordinates) is tuple and self.coordinates else ()
+        if getattr(last, "dtype", None) != jax.dtypes.float0 or not getattr(values, "ndim", 0):
+            return self
+        level, k = layout.levels[layout.lead], layout.lead
+        kind = LEVEL_TYPES[level.kind]
+        length, slots = kind.lengths(level, layout.sizes[k], layout.segments, 0)
+        first, length = (
+            (self.positions, length) if kind.has_positions else (self.coordinates, slots)
+        )
+        if first[k].shape[-1:] != (length,) or any(
+            x.shape[:-1] != last.shape[:-1]
+            for x in (*self.positions, *self.coordinates)
+            if x is not None
+        ):
+            raise ValueError(
+                "jax.jacfwd of a function that returns an unfrozen sparse array would lose its "
+                "pattern. Return its .values or todense(), or js.freeze the array that it is made "
+                "from."
+            )
+        return self
 
     def open(self, layout: Layout) -> list[StoredLevel]:
         """One member's levels, on NumPy where the buffers are concrete and on the CPU."""

@@ -14,6 +14,7 @@ from jsparse.primitives.positions import bounds
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import is_windowed, level_coordinates, walk, window_of
 from jsparse.storage.marks import inherited
+from jsparse.storage.shapes import require_fitting
 
 
 class Segments(NamedTuple):
@@ -23,12 +24,14 @@ class Segments(NamedTuple):
         dims: Segment `s` holds the entries whose coordinates in these ravel to `s`. With none,
             there is one segment.
         exact: Whether every slot in a segment is an entry; if not, the mask is needed too.
+        from_zero: Whether the first begins at the first slot, unless the pattern is broken.
     """
 
     dims: tuple[int, ...]
     positions: Array
     loose: bool
     exact: bool
+    from_zero: bool
 
 
 class Access(NamedTuple):
@@ -49,6 +52,7 @@ class Access(NamedTuple):
 
 def access_to(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
     """The access for these sets of one member's dimensions. A frozen pattern works it out once."""
+    require_fitting(a)
     if not a.frozen:
         return _access(a, used)
     request = (a.layout, used)
@@ -58,7 +62,7 @@ def access_to(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
 
 
 def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
-    segments = segments_of(a, used)
+    segments = _segments(a, used)
     keyed = list(dict.fromkeys(dims for dims in used if dims != frozenset(segments.dims)))
     if not (segments.exact or keyed):  # Only a key can leave an entry out.
         keyed = list(used[:1]) or [frozenset()]
@@ -70,6 +74,9 @@ def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
     ):
         places = a.pattern.open(a.layout)[-1].coordinate(None)
         return Access(segments, keyed, [places], groups=(last.n, a.layout.sizes[-1]))
+    # A primitive finds a key out of range by itself, unless it is made of several or masked.
+    plain = [dims for dims in keyed if len(dims) == 1 and segments.exact and not a.layout.blocks]
+    segments = _checked(a, segments, set(segments.dims).union(*set(keyed) - set(plain)))
     keys, shape, entries = [], [], walk(a)
     for dims in keyed:
         coords, shape = ([x[dim] for dim in sorted(dims)] for x in (entries.coords, entries.shape))
@@ -87,15 +94,21 @@ def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
 def segments_of(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
     """Segments by one of the `wanted` sets of dimensions, if the buffers give them cheaply.
 
-    Their first position is -1 if `a` is marked.
+    Their ends are bad if `a`'s are, or if a coordinate that tells them apart is out of range.
     """
-    segments, marked = _segments(a, wanted), inherited("", a).flag
+    segments = _segments(a, wanted)
+    return _checked(a, segments, segments.dims)
+
+
+def _checked(a: SparseArray, segments: Segments, reads: Collection[int]) -> Segments:
+    """The segments, marked if `a` is broken in a way that a primitive would not see."""
+    layout, broken = a.layout, inherited("", a, reads=reads).flag
     in_place = not segments.loose and any(segments.positions is x for x in a.pattern.positions)
-    if marked is None or (in_place and a.layout.is_stream):
+    if broken is None or (in_place and layout.is_stream and set(reads) == set(segments.dims)):
         return segments
-    if a.layout.is_stream and not a.layout.lead and segments.dims:  # Tallied, so none is negative.
-        return segments._replace(positions=spoiled(marked, segments.positions, is_index=True))
-    return segments._replace(positions=with_mark(segments.positions, marked))
+    if layout.is_stream and not layout.lead and segments.dims:  # Tallied, so none is negative.
+        return segments._replace(positions=spoiled(broken, segments.positions, is_index=True))
+    return segments._replace(positions=with_mark(segments.positions, broken))
 
 
 def _segments(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
@@ -137,10 +150,18 @@ def _segments(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
         if dims[0] in windowed:
             positions, loose = _window(a, dims[0], positions, loose)
         exact = not (layout.overhang or windowed - set(dims))
-        return Segments(dims, positions * per_slot if per_slot > 1 else positions, loose, exact)
+        return Segments(
+            dims,
+            positions * per_slot if per_slot > 1 else positions,
+            loose,
+            exact,
+            not (loose or dims[0] in windowed),
+        )
     extent = (levels[-1].reach.extent if levels else 1) * per_slot
     positions = namespace(extent).asarray([0, extent], index_dtype(a.capacity * per_slot))
-    return Segments((), positions, False, not (layout.overhang or windowed or layout.is_loose))
+    return Segments(
+        (), positions, False, not (layout.overhang or windowed or layout.is_loose), True
+    )
 
 
 def _window(a: SparseArray, dim: int, positions: Array, loose: bool) -> tuple[Array, bool]:

@@ -193,7 +193,8 @@ def read(x: Value, on: SparseArray) -> SparseArray:
             (z.astype(y.aval.dtype), tuple(map(label, own)))
             for z, own in zip(y.operands, product_labels(y.site))
         ]
-        return contract_onto(on, tuple(range(on.ndim)), operands, weighted=False).buffer
+        with y.site.precision():
+            return contract_onto(on, tuple(range(on.ndim)), operands, weighted=False).buffer
 
     seen: dict[tuple[int, Axes], Array] = {}
 

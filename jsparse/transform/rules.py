@@ -29,7 +29,8 @@ def _dot_general(site: Site, capacity: Capacity, *operands: Any) -> Any:
         for x, own, other in zip(operands, labels, labels[::-1])
     )
     pairs = [(x.astype(site.result.dtype), own) for x, own in zip(operands, labels)]
-    return labelled_einsum(pairs, out, name="product", capacity=capacity if grows else None)
+    with site.precision():
+        return labelled_einsum(pairs, out, name="product", capacity=capacity if grows else None)
 
 
 def _reduction(name: str) -> Callable[..., Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sysconfig
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -43,6 +44,16 @@ class Site(NamedTuple):
             source = self.eqn.params["jaxpr"].jaxpr.debug_info.func_src_info
             return self.eqn if _JAX in source else None
         return self.call
+
+    def precision(self) -> AbstractContextManager[Any]:
+        """Makes the precision of a `dot_general` the default, which sparse products take."""
+        given = self.eqn.params["precision"]
+        if given is None:
+            return nullcontext()
+        if isinstance(given, tuple):  # One for each operand.
+            return jax.default_matmul_precision(max(given, key=lambda p: p.value).name.lower())
+        is_named = isinstance(given, jax.lax.DotAlgorithmPreset) and given.name != "DEFAULT"
+        return jax.default_matmul_precision(given.name if is_named else "highest")
 
     def error(self, reason: str) -> ValueError:
         """An error that names the operation and the user's line."""

@@ -13,10 +13,12 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
+from jsparse.primitives.settings import accelerator_setting
 from tests.formats import FORMATS, assert_equal, batch_of, dense, spoil_padding
 
 MOVES = re.compile(r"= (.*?) (?:all-gather|all-to-all|collective-permute)(?:-start)?\(")
 MODES = ["auto", "explicit", "explicit_set", "manual", "auto_set", "manual_set"]
+RAISED = (jax.errors.JaxRuntimeError, ValueError)
 
 rng = np.random.default_rng(0)
 DENSE_A, DENSE_B, DENSE_W = dense((4, 5, 7)), dense((4, 5, 7), 1), dense((3, 6), 2)
@@ -224,7 +226,7 @@ def test_a_weight_that_map_closes_over_on_shards_that_differ():
 
 
 @pytest.mark.parametrize("mode", only("auto", "explicit", "manual"))
-def test_a_failed_check_gives_nan_and_does_not_hang(mode):
+def test_a_failed_check_gives_nan_if_asked(mode):
     mesh, counts = mesh_for(mode), (DENSE_A != 0).sum((1, 2))
     capacity = int(counts.max()) - 1
 
@@ -235,10 +237,143 @@ def test_a_failed_check_gives_nan_and_does_not_hang(mode):
     if mode.startswith("manual"):
         sums = jax.shard_map(sums, mesh=mesh, in_specs=(P(), P("d")), out_specs=(P(), P("d")))
     a = put(batch_of("csr", DENSE_A), mesh, "d")
-    with scope(mode, mesh):
+    with scope(mode, mesh), js.on_error("nan"):
         (total, y), slope = jax.jit(jax.value_and_grad(sums, has_aux=True))(1.0, a)
     assert np.isnan(total) and np.isnan(slope)
     assert_equal(y, np.where(counts > capacity, np.nan, DENSE_A.sum((1, 2))))
+
+
+STAYING = {
+    "merges": lambda a, x: (
+        a + a.T,
+        a * a.T,
+        a > a.T,
+        js.merge(a, a.T, jnp.add),
+        a + x[:, :1].T * x[:, :1],
+    ),
+    "values": lambda a, x: (-a, a.map(jnp.exp), a.astype(int), a.with_values(np.asarray(a.values))),
+    "conversion": lambda a, x: (a.asformat("coo"), a.todense(), js.compact(a), js.asarray(x)),
+    "reading": lambda a, x: (a.nse, a.entries(), a.locate(([0], [0])), a.diagonal()),
+    "building": lambda a, x: (
+        js.from_coords(a.entries()[0], 1.0, a.shape),
+        js.diags(x[:, 0]),
+        js.stack([x, x]),
+        js.stack([a, a.T]),
+        js.assemble("csr", a.shape, a.positions, a.coordinates, np.asarray(a.values)),
+    ),
+    "frozen": lambda a, x: (js.unfreeze(f := js.freeze(a)), f + a.T, f[1:], f.coordinates),
+    "products": lambda a, x: (a @ a, a @ x, js.matmul(a, a, reduce="max"), js.conv(a, x[:2, :2])),
+    "indexing": lambda a, x: (a[1:], a[[1, 2]], a[0, 0], a.at[0, 1].set(1.0)),
+    "shapes": lambda a, x: (a.reshape(4, 9), js.kron(a, a), js.pad(a, 1), js.block_diag(a, a)),
+    "patterns": lambda a, x: (
+        js.tril(a),
+        js.top_k(x, 1),
+        js.split_rows(a, 2),
+        a.sum(0, format="coo"),
+    ),
+    "solve": lambda a, x: (js.linalg.solve(a, x), js.linalg.norm(a)),
+}
+
+
+def overflowing(mode, mesh):
+    """Integer members of which two hold more than two entries, and a function that loses those."""
+    xs = np.array([[1, 0, 0], [1, 1, 1], [0, 1, 0], [1, 1, 1]], np.int32)
+
+    def total(x):
+        a = jax.vmap(lambda row: js.asarray(row, capacity=2))(x)
+        return lax.psum(a.sum(), "d") if mode.startswith("manual") else a.sum()
+
+    return put(xs, mesh, "d"), total
+
+
+@pytest.mark.parametrize("kernels", ["auto", "portable"])
+@pytest.mark.parametrize("mode", only("auto", "explicit", "manual"))
+def test_a_failed_check_raises_on_all_devices(mode, kernels):
+    mesh = mesh_for(mode)
+    xs, total = overflowing(mode, mesh)
+
+    def program(x, other):
+        """The other collectives do not wait for the check."""
+        reduced = functools.partial(lax.psum, axis_name="d") if "manual" in mode else lambda x: x
+        before = reduced(jnp.sin(other).sum())
+        looped = lax.scan(lambda _, k: (None, jax.jit(total)(k * x)), None, jnp.arange(2))[1]
+        return looped, before, reduced(jnp.cos(other + before).sum())
+
+    if mode.startswith("manual"):
+        program = jax.shard_map(program, mesh=mesh, in_specs=P("d"), out_specs=P())
+    other = put(np.ones((4, 50_000), np.float32), mesh, "d")
+    with scope(mode, mesh), js.kernels(kernels):
+        compiled = jax.jit(program)
+        for _ in range(30 if kernels == "auto" else 2):
+            with pytest.raises(RAISED, match="3 entries do not fit capacity=2"):
+                jax.block_until_ready(compiled(xs, other))
+        fitting = put(np.eye(4, 3, dtype=np.int32), mesh, "d")
+        assert run_without_moves(program, fitting, other)[0].tolist() == [0, 3]
+
+
+def test_a_failed_check_raises_where_only_some_axes_are_manual():
+    mesh = mesh_for("auto", (2, 2), ("d", "m"))
+    xs, total = overflowing("manual", mesh)
+    total = jax.shard_map(total, mesh=mesh, in_specs=P("d"), out_specs=P(), axis_names={"d"})
+    with pytest.raises(RAISED, match="3 entries do not fit"):
+        jax.jit(total)(xs).block_until_ready()
+
+
+@pytest.mark.parametrize("typed", [True, False])
+@pytest.mark.parametrize("flow", ["cond", "while"])
+def test_a_check_that_some_shards_skip_leaves_its_mark_and_none_waiting(flow, typed):
+    mesh = mesh_for("manual")
+    xs, _ = overflowing("manual", mesh)
+    total = jax.jit(lambda x: js.asarray(x[0] * 1.0, capacity=2).sum())
+
+    def program(x):
+        shard, everywhere = lax.axis_index("d"), total(0 * x)
+        if flow == "cond":
+            some = lax.cond(shard < 2, total, lambda x: everywhere, x)
+        else:
+            step = lambda state: (state[0] + 1, total(x))  # noqa: E731
+            some = lax.while_loop(lambda state: state[0] < 2, step, (shard, everywhere))[1]
+        return some[None], lax.psum(everywhere, "d")
+
+    specs = {"in_specs": P("d"), "out_specs": (P("d"), P()), "check_vma": typed}
+    some, everywhere = jax.jit(jax.shard_map(program, mesh=mesh, **specs))(xs)
+    assert_equal(some, [1, np.nan, 0, 0])
+    assert everywhere == 0
+
+
+@pytest.mark.parametrize("mode", only("auto"))
+def test_the_marks_of_integer_members_do_not_cancel(mode):
+    mesh = mesh_for(mode)
+    xs, total = overflowing("auto", mesh)
+    with scope(mode, mesh), js.on_error("nan"):
+        assert jax.jit(total)(xs) == np.iinfo(np.int32).min
+
+
+@pytest.mark.parametrize("as_accelerator", [False, True])
+@pytest.mark.parametrize("name", STAYING)
+def test_results_stay_on_their_operands_device(name, as_accelerator):
+    device = jax.devices()[2]
+    a, x = jax.device_put((js.asarray(dense((6, 6)) + 9 * np.eye(6)), X[0, :6]), device)
+    with accelerator_setting(as_accelerator):
+        for leaf in jax.tree.leaves(STAYING[name](a, x)):
+            assert leaf.devices() == {device} and leaf.committed
+
+
+def test_a_replicated_pattern_is_concrete_and_stays_replicated():
+    x, mesh = dense((6, 6)), mesh_for("auto")
+    a = put(js.asarray(x, capacity=36), mesh)
+    lower = jax.jit(lambda: js.freeze(js.tril(a)))()
+    assert lower.frozen and lower.capacity == np.count_nonzero(np.tril(x))
+    for result in js.compact(a), a.asformat("csc"), a + a.T, js.stack([a, a])[1]:
+        assert all(leaf.devices() == set(jax.devices()) for leaf in jax.tree.leaves(result))
+    assert js.compact(a).capacity == np.count_nonzero(x)
+
+
+def test_a_sharded_batch_is_compacted_under_jit():
+    a = put(batch_of("csr", DENSE_A), mesh_for("auto"), "d")
+    compacted = jax.jit(lambda: js.compact(a))()
+    assert compacted.capacity == (DENSE_A != 0).sum((1, 2)).max()
+    assert_equal(compacted, DENSE_A)
 
 
 @pytest.mark.parametrize("mode", only("explicit"))

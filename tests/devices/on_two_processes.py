@@ -4,6 +4,7 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 from jax import lax
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -31,7 +32,11 @@ def main(port, rank):
         a = jax.tree.map(lambda x, s=by_member: jax.make_array_from_process_local_data(s, x), own)
         assert a.shape == xs.shape and "float32" in repr(a)
         assert_equal(jax.jit(jax.grad(loss))(v, a), (xs.mT @ xs @ v).sum(0))
-        assert np.isnan(overflow(a))
+        for call in overflow, jax.jit(overflow):
+            with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="do not fit"):
+                call(a).block_until_ready()
+        with js.on_error("nan"):
+            assert np.isnan(overflow(a))
 
     manual = jax.shard_map(
         lambda v, a: lax.psum(loss(v, a), "d"), mesh=mesh, in_specs=(P(), P("d")), out_specs=P()

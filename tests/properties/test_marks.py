@@ -17,7 +17,7 @@ def overflowed(r, a):
     if not is_sparse(a) or a.layout.has_fixed_capacity or a.layout.is_view or not all(a.shape):
         return None
     a = js.unfreeze(a)
-    if not (fewest := int(np.asarray(js.compact(a).nse).min())) or kind_of(a.dtype) != "f":
+    if not (fewest := int(np.asarray(js.compact(a).nse).min())):
         return None
     with js.on_error("nan"):
         return a.asformat(None, capacity=r.choice([0, fewest // 2, fewest - 1]))
@@ -34,12 +34,16 @@ def assert_spoiled(result, own_pattern=True):
     if is_sparse(result) and not (result.frozen or result.layout.has_fixed_capacity):
         with pytest.raises(ValueError, match="validate"):
             result.validate()
+    elements = np.asarray(result.todense() if is_sparse(result) else result)
     if kind_of(result.dtype) in "fc":
-        assert np.isnan(np.asarray(result.todense() if is_sparse(result) else result)).any()
+        assert np.isnan(elements).any()
+    else:
+        limits = np.iinfo(elements.dtype) if elements.dtype != bool else None
+        assert (elements == ((limits.min or limits.max) if limits else True)).any()
 
 
 def check_spoiled(r, name):
-    domain = arrays.Domain()
+    domain = arrays.Domain(dtype=r.choice(["float32", "int32"]))
     while True:
         a = arrays.array(r, domain, rank=r.choice(OPERATIONS[name].ranks))
         first = overflowed(r, a) if r.random() < 0.6 else a

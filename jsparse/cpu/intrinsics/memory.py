@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jsparse.cpu import abi
-from jsparse.cpu.intrinsics.scalars import I32, I64, WORD
+from jsparse.cpu.intrinsics.scalars import I64, WORD
 
 
 def word_at(builder: Any, address: Any, index: Any) -> Any:
@@ -50,14 +50,6 @@ def call(_: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
     """Calls a C function of up to three word-sized arguments."""
     kind = ir.FunctionType(I64, [I64] * 3).as_pointer()
     return WORD(*[WORD] * 4), lambda c, b, s, a: b.call(b.inttoptr(a[0], kind), a[1:])
-
-
-@intrinsic
-def all_bits_set(_: Any, address: Any) -> Any:
-    """Whether the 32 bits at an address are all 1."""
-    return types.boolean(WORD), lambda c, b, s, a: b.icmp_signed(
-        "==", b.load(b.inttoptr(a[0], I32.as_pointer())), I32(-1)
-    )
 
 
 @intrinsic

@@ -140,6 +140,32 @@ _arithmetic("div", operator.truediv)
 
 
 @intrinsic
+def settle(_: Any, earlier: Any, recent: Any) -> Any:
+    """The sum of two tiles, and what rounding left out of it, as in Kahan's summation."""
+    result = types.UniTuple(earlier, 2)
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        sums, rests, zero = [], [], earlier.vector(None)
+        for x, y in zip(*(earlier.split(b, tile) for tile in args)):
+            sums.append(both := b.fadd(x, y, flags=FLAGS))
+            rest = b.fsub(y, b.fsub(both, x, flags=FLAGS), flags=FLAGS)
+            is_finite = b.fcmp_ordered("==", b.fsub(both, both, flags=FLAGS), zero)
+            rests.append(b.select(is_finite, rest, zero))
+        return context.make_tuple(b, result, [cgutils.pack_array(b, x) for x in (sums, rests)])
+
+    return result(earlier, earlier), emit
+
+
+@intrinsic
+def doubled(_: Any, tile: Any) -> Any:
+    """A tile of float32 as one of float64."""
+    kind = Tile(types.float64, tile.lanes, tile.count)
+    return kind(tile), lambda c, b, s, a: cgutils.pack_array(
+        b, [b.fpext(vector, kind.vector) for vector in tile.split(b, a[0])]
+    )
+
+
+@intrinsic
 def add_outer(_: Any, sums: Any, view: Any, start: Any, stride: Any, row: Any) -> Any:
     """Adds `view[start + i * stride] * row` to each row `i` of a tile."""
 

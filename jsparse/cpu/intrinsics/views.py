@@ -160,6 +160,30 @@ def size(_: Any, task: Any, index: Any) -> Any:
 
 
 @intrinsic
+def give_up(_: Any, task: Any) -> Any:
+    """Has the member's first result filled with NaN, once all tasks are done."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        b.store(I64(1), word_at(b, args[0], abi.TASK_GAVE_UP))
+
+    return types.void(WORD), emit
+
+
+@intrinsic
+def as_doubles(_: Any, view: Any) -> Any:
+    """The same bytes as float64, which XLA has no buffers of unless x64 is on."""
+    kind = View(types.float64)
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        doubles = cgutils.create_struct_proxy(kind)(context, b)
+        doubles.data = b.bitcast(b.extract_value(args[0], 0), doubles.data.type)
+        doubles.size = b.udiv(b.extract_value(args[0], 1), I64(64 // view.dtype.bitwidth))
+        return doubles._getvalue()
+
+    return kind(view), emit
+
+
+@intrinsic
 def row_counts(_: Any, views: Any, stride: Any) -> Any:
     """How many rows of `stride` elements each view of a tuple holds."""
     result = types.BaseTuple.from_types([WORD] * len(views))

@@ -8,3 +8,4 @@ from typing import Any
 
 Body = Callable[[Any], None]
 INDEX = "int32"
+STRETCH = 1024  # Terms that are added one after another before their sum is settled.

@@ -1,7 +1,7 @@
 """Contractions over stored entries whose dense operands are rows of one width.
 
 All three run over the same term, `weight[e] * row[segment] * tables[0][keys[0][e]] * ...`, for
-each head, and differ in where it goes. An entry with a key out of range is left out. Weights are
+each head, and differ in where it goes. For a key out of range, see `leave_out`. Weights are
 `[heads, slots]`, and the rest `[rows, heads, width]`.
 
 Entries are taken a group at a time, what a segment's last group has too many being masked:
@@ -23,11 +23,37 @@ from jsparse.cpu.intrinsics.lanes import (
     totals,
 )
 from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
-from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
-from jsparse.cpu.intrinsics.views import place, row_counts, scratch, size, starting, unpacker
-from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.passes import COPIES, TILES, extent, fetch_band, pass_of, visit
-from jsparse.cpu.kernels.segments import add_carries, clear, clear_outside, slots_of, span, stop_of
+from jsparse.cpu.intrinsics.tiles import doubled, filler, load, prefetch, settle, store
+from jsparse.cpu.intrinsics.views import (
+    as_doubles,
+    place,
+    row_counts,
+    scratch,
+    size,
+    starting,
+    unpacker,
+)
+from jsparse.cpu.kernels import INDEX, STRETCH, Body
+from jsparse.cpu.kernels.passes import (
+    COPIES,
+    FROM_ZERO,
+    TILES,
+    extent,
+    fetch_band,
+    leave_out,
+    pass_of,
+    visit,
+)
+from jsparse.cpu.kernels.segments import (
+    add_carries,
+    check_ends,
+    clear,
+    clear_outside,
+    helper,
+    slots_of,
+    span,
+    stop_of,
+)
 from jsparse.cpu.machine import entries_ahead
 
 LISTED = 4096
@@ -59,6 +85,7 @@ def gather(
             return
         slots, stride, passes = extent(task)
         first, last, low, high = span(positions, step, slots, part, parts)
+        check_ends(task, positions, step, slots, size(task, FROM_ZERO))
         carried[part] = last if step == 1 else len(positions)
         bounds = row_counts(tables, stride)
         for number in range(passes):
@@ -82,27 +109,47 @@ def gather(
                 sums = full(0)
                 into = starting(carries, part * stride)
                 into = choose(segment < last, starting(out, segment * stride), into)
+                begun = False  # Whether `into` holds a part of the sum.
                 if sweeps:
                     e, end = visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
-                    sums = load(sums, into, offset, columns) if sweep else sums
-                while e < end:
-                    if not (e + group <= slots and are_live(keys, bounds, e, group)):
-                        if are_live(keys, bounds, e, 1):
-                            sums += term(e)
-                        e += 1
-                        continue
-                    partial = term(e)
-                    if group == 1 or end - e >= group + (not sweeps):
-                        for j in range(1, group):
-                            partial += term(e + j)
-                    else:
-                        for j in range(1, group):
-                            partial = if_below(j, end - e, partial + term(e + j), partial)
-                    sums += partial
-                    e += group
+                    begun = sweep > 0
+                while True:
+                    stop = clamp(e + STRETCH, e, end)
+                    while e < stop:
+                        if not (e + group <= slots and are_live(keys, bounds, e, group)):
+                            if are_live(keys, bounds, e, 1):
+                                sums += term(e)
+                            else:
+                                leave_out(task)
+                            e += 1
+                            continue
+                        partial = term(e)
+                        if group == 1 or end - e >= group + (not sweeps):
+                            for j in range(1, group):
+                                partial += term(e + j)
+                        else:
+                            for j in range(1, group):
+                                partial = if_below(j, end - e, partial + term(e + j), partial)
+                        sums += partial
+                        e += group
+                    if e >= end:
+                        break
+                    earlier = load(sums, into, offset, columns) if begun else full(0)
+                    earlier, sums = settle(earlier, sums)
+                    store(into, offset, columns, earlier)
+                    begun = True
+                if begun:
+                    sums += load(sums, into, offset, columns)
                 store(into, offset, columns, sums)
 
     return kernel
+
+
+@helper
+def _add_copies(first: Any, others: Any, length: int, copies: int, low: int, high: int) -> None:
+    for copy in range(copies - 1):
+        for k in range(low, high):
+            first[k] += others[copy * length + k]
 
 
 def scatter(
@@ -114,13 +161,15 @@ def scatter(
     keyed: int,
     cache: str,
     rowed: bool,
+    wide: bool,
 ) -> Body:
     """`out[targets[e]] += term`: the transposed SpMM.
 
     No two parts write one place: the entries are divided among private copies of the result, which
     phase 1 adds, and each copy's rows among stripes. Sweeps need there to be one stripe. Unless it
     is `rowed`, adjacent segments are taken as one, and a stripe of a large result lists its own
-    entries first, so that it neither mispredicts nor prefetches in vain.
+    entries first, so that it neither mispredicts nor prefetches in vain. If it is `wide`, all
+    copies are spare ones of float64, in which a long sum does not drift.
     """
     buffers = unpacker(
         INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, INDEX, dtype, dtype, INDEX
@@ -137,16 +186,25 @@ def scatter(
         copies = size(task, COPIES)
         if phase:
             low, high = share(len(out), part, parts)
-            for copy in range(copies - 1):
+            if wide:
+                doubles = as_doubles(spare)
+                _add_copies(doubles, starting(doubles, len(out)), len(out), copies, low, high)
                 for k in range(low, high):
-                    out[k] += spare[copy * len(out) + k]
+                    out[k] = doubles[k]
+            else:
+                _add_copies(out, spare, len(out), copies, low, high)
             return
         copy, bounds, listed = part % copies, row_counts(tables, stride), new_list()
-        top, bottom = share(len(out) // stride, part // copies, parts // copies)
-        into = choose(copy == 0, out, starting(spare, (copy - 1) * len(out)))
-        into = starting(into, top * stride)
+        targeted = len(out) // stride
+        top, bottom = share(targeted, part // copies, parts // copies)
+        if wide:
+            own = starting(as_doubles(spare), copy * len(out))
+        else:
+            own = choose(copy == 0, out, starting(spare, (copy - 1) * len(out)))
+        into = starting(own, top * stride)
         clear(into, 0, (bottom - top) * stride)
         first, last, low, high = span(positions, step, slots, copy, copies)
+        check_ends(task, positions, step, slots, size(task, FROM_ZERO))
         stop = first + 1 if joined else stop_of(positions, step, last)
         for number in range(passes):
             head, _, offset, columns, sweep = pass_of(task, number)
@@ -155,6 +213,9 @@ def scatter(
 
             def is_own(e: int) -> bool:
                 return within(targets[e] - top, bottom - top) & are_live(keys, bounds, e, 1)
+
+            def is_astray(e: int) -> bool:
+                return not (within(targets[e], targeted) & are_live(keys, bounds, e, 1))
 
             def fetch(e: int) -> None:
                 prefetch(full(0), into, (targets[e] - top) * stride + offset)
@@ -168,13 +229,16 @@ def scatter(
                     for k in range(keyed):
                         term *= load(term, tables[k], keys[k][e] * stride + offset, columns)
                 at = (targets[e] - top) * stride + offset
-                store(into, at, columns, load(term, into, at, columns) + term)
+                added = doubled(term) if wide else term
+                store(into, at, columns, load(added, into, at, columns) + added)
 
             def add_listed(begin: int, end: int) -> None:
                 n = 0
                 for e in range(begin, end):
                     listed[n] = e
                     n += is_own(e)
+                    if is_astray(e):
+                        leave_out(task)
                 for k in range(n):
                     fetch(listed[clamp(k + lead, 0, n - 1)])
                     add(full(1), listed[k])
@@ -201,6 +265,8 @@ def scatter(
                             fetch(clamp(e + lead, 0, slots - 1))
                         if is_own(e):
                             add(row, e)
+                        elif is_astray(e):
+                            leave_out(task)
 
     return kernel
 
@@ -234,6 +300,7 @@ def sample(
             return
         slots, stride, passes = extent(task)
         first, last, low, high = span(positions, step, slots, part, parts)
+        check_ends(task, positions, step, slots, size(task, FROM_ZERO))
         bounds = row_counts(tables, stride)
         for number in range(passes):
             head, tile, offset, columns, sweep = pass_of(task, number)
@@ -285,6 +352,7 @@ def sample(
                         finish(row, e, 1, True)
                     else:
                         dots[e] = 0
+                        leave_out(task)
                     e += 1
 
     return kernel

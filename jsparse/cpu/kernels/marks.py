@@ -1,10 +1,36 @@
-"""What a failed check does to a buffer."""
+"""Finding indices out of range, and what a failed check does to a buffer."""
 
 import math
 from typing import Any
 
-from jsparse.cpu.intrinsics.views import unpacker
+from jsparse.cpu.intrinsics.lanes import are_live
+from jsparse.cpu.intrinsics.scalars import clamp, share, within
+from jsparse.cpu.intrinsics.views import place, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
+from jsparse.cpu.kernels.segments import helper
+
+
+@helper
+def reaches(keys: Any, low: int, high: int, bound: int) -> bool:
+    """Whether a key in the slots `low .. high` lies outside `0 .. bound - 1`."""
+    while low + 64 <= high and are_live((keys,), (bound,), low, 64):
+        low += 64
+    while low < high and within(keys[low], bound):
+        low += 1
+    return low < high
+
+
+def any_outside() -> Body:
+    """For each part, whether its share of the first `count` keys `reaches` the bound."""
+    buffers = unpacker(INDEX, INDEX, INDEX)
+
+    def kernel(task: Any) -> None:
+        keys, count, found = buffers(task)
+        _, part, parts = place(task)
+        low, high = share(clamp(count[0], 0, len(keys)), part, parts)
+        found[part] = reaches(keys, low, high, size(task, 0))
+
+    return kernel
 
 
 def spoil(dtype: str) -> Body:

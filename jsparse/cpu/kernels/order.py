@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from jsparse.cpu.intrinsics.lanes import load_first, precedes
 from jsparse.cpu.intrinsics.scalars import choose, clamp, share, within
 from jsparse.cpu.intrinsics.tiles import filler, prefetch, store
@@ -143,7 +141,6 @@ def sort_segments(n_cargo: int, lanes: int) -> Body:
 def sum_runs(n_keys: int, dtype: str) -> Body:
     """Each part numbers the runs in its segments (phase 0), then writes one slot for each (1)."""
     buffers = unpacker(INDEX, [INDEX] * n_keys, dtype, INDEX, [INDEX] * n_keys, dtype, INDEX, INDEX)
-    zero = np.dtype(dtype).type(0)
 
     def kernel(task: Any) -> None:
         positions, keys, values, new_positions, new_keys, sums, counts, runs = buffers(task)
@@ -170,9 +167,9 @@ def sum_runs(n_keys: int, dtype: str) -> Body:
         for segment in range(first, last):
             before = clamp(positions[segment], low, high) - 1
             new_positions[segment] = count + (runs[before] if before >= low else 0)
-        run, total = 0, zero
+        run, total = 0, 0.0  # In float64, a long run does not drift.
         for slot in range(low, high):
-            total = choose(runs[slot] == run, total + values[slot], values[slot])
+            total = choose(runs[slot] == run, total, -0.0) + values[slot]
             run = runs[slot]
             if within(count + run - 1, len(values)):
                 sums[count + run - 1] = total

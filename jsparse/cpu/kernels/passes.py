@@ -7,11 +7,11 @@ from jsparse.cpu.intrinsics.lanes import (
 )
 from jsparse.cpu.intrinsics.scalars import clamp, share
 from jsparse.cpu.intrinsics.tiles import prefetch
-from jsparse.cpu.intrinsics.views import size
+from jsparse.cpu.intrinsics.views import give_up, size
 from jsparse.cpu.kernels.segments import helper
 from jsparse.cpu.machine import VISIT
 
-SLOTS, HEADS, WIDTH, TILES, SWEEPS, BAND, COPIES = range(7)  # The run-time sizes.
+SLOTS, HEADS, WIDTH, TILES, SWEEPS, BAND, COPIES, EXACT, FROM_ZERO = range(9)  # The run-time sizes.
 
 
 @helper
@@ -23,6 +23,13 @@ def extent(task: Any) -> tuple[int, int, int]:
         heads * size(task, WIDTH),
         heads * size(task, TILES) * size(task, SWEEPS),
     )
+
+
+@helper
+def leave_out(task: Any) -> None:
+    """For a key out of range: gives up, unless such keys stand for entries to be left out."""
+    if size(task, EXACT):
+        give_up(task)
 
 
 @helper

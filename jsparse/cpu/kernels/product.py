@@ -1,4 +1,7 @@
-"""Gustavson's row-by-row product of CSR matrices. Each part has a workspace as wide as a row."""
+"""Gustavson's row-by-row product of CSR matrices. Each part has a workspace as wide as a row.
+
+Sums are kept in float64, so that long ones do not drift.
+"""
 
 from typing import Any
 
@@ -13,7 +16,7 @@ from jsparse.cpu.intrinsics.scalars import (
     within,
 )
 from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
-from jsparse.cpu.intrinsics.views import place, scratch, size, starting, unpacker
+from jsparse.cpu.intrinsics.views import as_doubles, place, scratch, size, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import clear, helper, span
 
@@ -85,7 +88,8 @@ def multiply(dtype: str, valued: bool) -> Body:
         bitmap = starting(workspace, part * (len(workspace) // parts))
         summary, listed = starting(bitmap, words), starting(bitmap, words + words // 32 + 1)
         if valued:
-            sums = starting(floats[1], part * (len(floats[1]) // parts))
+            doubles = as_doubles(floats[1])
+            sums = starting(doubles, part * (len(doubles) // parts))
         if phase == 0:
             _compress(b_positions, b, columns, ends, packed, part, parts)
             clear(bitmap, 0, len(workspace) // parts)
@@ -190,11 +194,12 @@ def multiply(dtype: str, valued: bool) -> Body:
 
 def masked(dtype: str, first: int, second: int) -> Body:
     """Over the slots of `a[i, k], b[k, j], c[i, j]`: two values' product onto the third."""
-    buffers = unpacker(*[INDEX] * 6, dtype, dtype, dtype, INDEX)
+    buffers = unpacker(*[INDEX] * 6, dtype, dtype, dtype, INDEX, dtype)
     third = 3 - first - second
 
     def kernel(task: Any) -> None:
-        a_positions, a, b_positions, b, c_positions, c, x, y, out, slot_of = buffers(task)
+        a_positions, a, b_positions, b, c_positions, c, x, y, result, slot_of, spare = buffers(task)
+        out = as_doubles(spare)
         phase, part, parts = place(task)
         rows, columns = len(a_positions) - 1, len(slot_of) // parts
         own = part * columns
@@ -202,6 +207,11 @@ def masked(dtype: str, first: int, second: int) -> Body:
             clear(out, *share(len(out), part, parts))
             for column in range(own, own + columns):
                 slot_of[column] = -1
+            return
+        if phase == 2:
+            low, high = share(len(out), part, parts)
+            for slot in range(low, high):
+                result[slot] = out[slot]
             return
         for block in range(BLOCKS_PER_PART):
             top, bottom = share(rows, block * parts + part, BLOCKS_PER_PART * parts)

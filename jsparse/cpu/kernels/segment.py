@@ -8,10 +8,10 @@ import numpy as np
 from jsparse.cpu.intrinsics.lanes import largest, load_first, store_first
 from jsparse.cpu.intrinsics.runs import add_runs, max_runs, owners, pick
 from jsparse.cpu.intrinsics.scalars import clamp, share
-from jsparse.cpu.intrinsics.tiles import exp, filler, load, magnitudes, maximum, store
+from jsparse.cpu.intrinsics.tiles import exp, filler, load, magnitudes, maximum, settle, store
 from jsparse.cpu.intrinsics.views import place, size, unpacker
-from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import clear, clear_outside, helper, next_group, span
+from jsparse.cpu.kernels import INDEX, STRETCH, Body
+from jsparse.cpu.kernels.segments import check_ends, clear, clear_outside, helper, next_group, span
 
 UNSHIFTED = (
     60  # Up to this size, exp and its sums neither overflow nor vanish: no maximum is needed.
@@ -25,9 +25,17 @@ def _own_segments(task: Any, positions: Any, step: int, out: Any, width: int) ->
     if step == 2 and phase == 0:
         clear(out, *share(len(out), part, parts))
         return 0, 0
+    check_ends(task, positions, step, len(out) // width, True)
     first, last, low, high = span(positions, step, len(out) // width, part, parts)
     clear_outside(out, low * width, high * width, len(out), part, parts)
     return first, last
+
+
+@helper
+def _add(sums: Any, terms: Any, ends: Any, offset: int) -> Any:
+    """`add_runs` for a pair of earlier and recent sums, in which a long segment does not drift."""
+    recent = add_runs(sums[1], terms, ends, offset)
+    return settle(sums[0], recent) if offset and offset % STRETCH == 0 else (sums[0], recent)
 
 
 def spread(dtype: str, lanes: int, step: int, mode: str) -> Body:
@@ -61,25 +69,24 @@ def spread(dtype: str, lanes: int, step: int, mode: str) -> Body:
             def add_exp(sums: Any, shifted: Any, e: int) -> Any:
                 weights = exp(shifted)
                 store_first(out, e, stop - e, weights)
-                return add_runs(sums, weights, ends, e - start)
+                return _add(sums, weights, ends, e - start)
 
-            totals = zero
+            sums = zero, zero
             if softmax:
                 extent = zero
                 for e in range(start, stop, lanes):
                     extent = maximum(extent, magnitudes(read(x, e)))
-                    totals = add_exp(totals, read(x, e), e)
+                    sums = add_exp(sums, read(x, e), e)
                 if largest(extent) > UNSHIFTED:
-                    totals, peaks = zero, maxima(full(lowest))
+                    sums, peaks = (zero, zero), maxima(full(lowest))
                     for e in range(start, stop, lanes):
-                        totals = add_exp(
-                            totals, read(x, e) - pick(peaks, owners(ends, e - start)), e
-                        )
-                totals = maximum(full(tiny), totals)
+                        sums = add_exp(sums, read(x, e) - pick(peaks, owners(ends, e - start)), e)
+                totals = maximum(full(tiny), sums[0] + sums[1])
             elif adds or slope:
                 for e in range(start, stop, lanes):
                     terms = read(x, e) * read(t, e) if slope else read(x, e)
-                    totals = add_runs(totals, terms, ends, e - start)
+                    sums = _add(sums, terms, ends, e - start)
+                totals = sums[0] + sums[1]
             else:
                 totals = maxima(full(-math.inf))
             for e in range(start, stop, lanes):
@@ -108,10 +115,13 @@ def spread_rows(dtype: str, lanes: int, count: int, step: int, mode: str) -> Bod
             for segment in range(first, last):
                 begin = clamp(positions[step * segment], 0, slots)
                 end = clamp(positions[step * segment + 1], begin, slots)
-                reduced = full(0.0 if adds else -math.inf)
+                earlier, reduced = full(0), full(0.0 if adds else -math.inf)
                 for slot in range(begin, end):
                     x = load(reduced, values, slot * width + offset, stop - offset)
                     reduced = reduced + x if adds else maximum(reduced, x)
+                    if adds and (slot - begin) % STRETCH == STRETCH - 1:
+                        earlier, reduced = settle(earlier, reduced)
+                reduced += earlier
                 for slot in range(begin, end):
                     store(out, slot * width + offset, stop - offset, reduced)
 

@@ -5,9 +5,21 @@ from typing import Any
 from numba.extending import register_jitable
 
 from jsparse.cpu.intrinsics.runs import ends_of, lanes_of
-from jsparse.cpu.intrinsics.scalars import clamp, share
+from jsparse.cpu.intrinsics.scalars import clamp, share, within
+from jsparse.cpu.intrinsics.views import give_up
 
 helper = register_jitable(error_model="numpy", _nrt=False, forceinline=True)
+
+
+@helper
+def check_ends(task: Any, positions: Any, step: int, slots: int, from_zero: int) -> None:
+    """Gives up if the first position is a mark, or the positions do not fit the slots."""
+    if len(positions) and positions[0] < 0:
+        give_up(task)
+    if step == 1 and not within(positions[len(positions) - 1], slots + 1):
+        give_up(task)
+    if step == 1 and from_zero and positions[0]:
+        give_up(task)
 
 
 @helper

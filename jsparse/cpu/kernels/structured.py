@@ -4,8 +4,9 @@ from typing import Any
 
 from jsparse.cpu.intrinsics.scalars import clamp, share
 from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
-from jsparse.cpu.intrinsics.views import place, scratch, size, starting, unpacker
+from jsparse.cpu.intrinsics.views import give_up, place, scratch, size, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
+from jsparse.cpu.kernels.marks import reaches
 from jsparse.cpu.machine import NEAREST
 
 
@@ -25,6 +26,8 @@ def multiply(dtype: str, lanes: int, count: int, n: int, m: int) -> Body:
         width, tiles, band = size(task, 0), size(task, 1), new_band()
         groups = len(x) // width // m
         top, bottom = share(len(out) // width, part, parts)
+        if size(task, 2) and reaches(places, top * groups * n, bottom * groups * n, m):
+            give_up(task)
         for tile in range(tiles):
             offset, stop = share(width, tile, tiles)
             for first in range(0, groups, groups_per_band):
@@ -36,9 +39,7 @@ def multiply(dtype: str, lanes: int, count: int, n: int, m: int) -> Body:
                     e = (i * groups + first) * n
                     prefetch(line(0), places, e + groups * n)
                     prefetch(line(0), weights, e + groups * n)
-                    sums = (
-                        load(full(0), out, i * width + offset, stop - offset) if first else full(0)
-                    )
+                    sums = full(0)
                     for group in range(held):
                         rows = starting(band, group * m * pitch)
 
@@ -54,6 +55,8 @@ def multiply(dtype: str, lanes: int, count: int, n: int, m: int) -> Body:
                         for k in range(1, n):
                             partial += term(e + k)
                         sums, e = sums + partial, e + n
+                    if first:
+                        sums += load(sums, out, i * width + offset, stop - offset)
                     store(out, i * width + offset, stop - offset, sums)
 
     return kernel

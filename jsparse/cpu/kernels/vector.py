@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from jsparse.cpu.intrinsics.lanes import (
     are_live,
     first_of,
@@ -15,9 +17,10 @@ from jsparse.cpu.intrinsics.lanes import (
 from jsparse.cpu.intrinsics.runs import add_runs, ends_of, max_runs
 from jsparse.cpu.intrinsics.scalars import clamp, within
 from jsparse.cpu.intrinsics.tiles import filler, load, store
-from jsparse.cpu.intrinsics.views import place, scratch, starting, unpacker
+from jsparse.cpu.intrinsics.views import place, scratch, size, starting, unpacker
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import add_carries, next_group, span
+from jsparse.cpu.kernels.passes import FROM_ZERO, leave_out
+from jsparse.cpu.kernels.segments import add_carries, check_ends, next_group, span
 
 BLOCK = 2048
 
@@ -31,7 +34,7 @@ def dot(dtype: str, lanes: int, count: int, keyed: int, vector: int) -> Body:
     buffers = unpacker(INDEX, [INDEX] * keyed, dtype, [dtype] * keyed, dtype, dtype, INDEX)
     width, are_short = lanes * count, lanes * count <= 8
     full, full_vector = filler(dtype, lanes, count), filler(dtype, vector, 1)
-    new_block = scratch(dtype, BLOCK + width + vector)
+    new_block, rounded = scratch(dtype, BLOCK + width + vector), np.dtype(dtype).type
 
     def kernel(task: Any) -> None:
         positions, keyed_by, weights, tables, out, carries, carried = buffers(task)
@@ -42,8 +45,10 @@ def dot(dtype: str, lanes: int, count: int, keyed: int, vector: int) -> Body:
         if keyed:
             keys, x = keyed_by[0], tables[0]
         segment, last, start, high = span(positions, 1, len(weights), part, parts)
+        check_ends(task, positions, 1, len(weights), size(task, FROM_ZERO))
         block, zero, zeros = new_block(), full(0), full_vector(0)
         earlier = total(zeros)  # What earlier blocks gave to the open segment.
+        opened, unrounded = -1, 0.0  # That segment, and the same sum in float64.
         while True:
             n, done = clamp(high - start, 0, BLOCK), 0
             while done + vector <= n:
@@ -58,6 +63,8 @@ def dot(dtype: str, lanes: int, count: int, keyed: int, vector: int) -> Body:
                 block[e - start] = weights[e]
                 if keyed:
                     block[e - start] = weights[e] * x[keys[e]] if within(keys[e], len(x)) else 0
+                    if not within(keys[e], len(x)):
+                        leave_out(task)
             begin = 0
             while True:
                 if are_short and earlier == 0 and segment + vector <= last:
@@ -79,10 +86,12 @@ def dot(dtype: str, lanes: int, count: int, keyed: int, vector: int) -> Body:
                     sums += load(zero, block, begin, width)
                     begin += width
                 sums += first_of(load(zero, block, begin, width), end - begin, zero)
-                earlier += total(fold(sums, width))
+                recent = total(fold(sums, width))
                 if segment >= last or stop - start > n:
+                    unrounded = (unrounded if segment == opened else 0.0) + recent
+                    opened, earlier = segment, rounded(unrounded)
                     break
-                out[segment] = earlier
+                out[segment] = earlier + recent
                 segment, begin, earlier = segment + 1, end, total(zeros)
             start += n
             if start >= high:

@@ -7,9 +7,9 @@ from jsparse.cpu.intrinsics.contests import compete, outcome, won_by
 from jsparse.cpu.intrinsics.lanes import fold, total
 from jsparse.cpu.intrinsics.scalars import INT32_MAX, choose, clamp, share, within
 from jsparse.cpu.intrinsics.tiles import filler, load, prefetch, store
-from jsparse.cpu.intrinsics.views import place, size, unpacker
+from jsparse.cpu.intrinsics.views import give_up, place, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import clear, span
+from jsparse.cpu.kernels.segments import check_ends, clear, span
 from jsparse.cpu.machine import entries_ahead
 
 VALUES, DENSE, RESULT = range(3)
@@ -27,7 +27,8 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool, far:
         _, part, parts = place(task)
         width, tiles = size(task, 0), size(task, 1)
         first, last, _, _ = span(positions, 1, len(keys), part, parts)
-        last_key = len(x) // width - 1
+        check_ends(task, positions, 1, len(keys), True)
+        x_rows = len(x) // width
         for tile in range(tiles):
             offset, stop = share(width, tile, tiles)
             for row in range(first, last):
@@ -39,8 +40,10 @@ def search(dtype: str, lanes: int, count: int, combine: str, maximum: bool, far:
                     if far:
                         ahead = keys[clamp(e + lead, 0, len(keys) - 1)]
                         prefetch(full(0), x, ahead * width + offset)
-                    at = clamp(keys[e], 0, last_key) * width + offset
-                    other = load(full(0), x, at, stop - offset)
+                    if not within(keys[e], x_rows):
+                        give_up(task)
+                        continue
+                    other = load(full(0), x, keys[e] * width + offset, stop - offset)
                     candidate = full(values[e]) + other if adds else full(values[e]) * other
                     state = compete(state, candidate, e, maximum)
                 best, owners = outcome(state)
@@ -64,6 +67,7 @@ def picked(dtype: str, lanes: int, count: int, first: int, second: int) -> Body:
         positions, slots, keys, a, b, out = buffers(task)
         phase, part, parts = place(task)
         width, x_rows, tiles = size(task, 0), size(task, 1), size(task, 2)
+        check_ends(task, positions, 1, len(keys), True)
         top, bottom, low, high = 0, len(positions) - 1, 0, x_rows
         if third == DENSE:
             low, high = share(x_rows, part, parts)

@@ -11,15 +11,18 @@ from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.inputs import as_indices, as_shape, as_values
 from jsparse.primitives.arrays import Array, cast, index_dtype, is_traced, to_device, to_host
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed_from_host
 from jsparse.primitives.settings import error_setting
 from jsparse.storage import Layout, Pattern, SparseArray
 from jsparse.storage.batch import map_to_sparse
 from jsparse.storage.layout import new_layout
 from jsparse.storage.levels import LEVEL_TYPES
 from jsparse.storage.seal import seal
-from jsparse.storage.validate import check_member, check_shapes
+from jsparse.storage.shapes import check_shapes
+from jsparse.storage.validate import check_member
 
 
+@placed_from_host
 def assemble(
     format: FormatLike,
     shape: Any,

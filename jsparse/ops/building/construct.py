@@ -1,5 +1,6 @@
 """Arrays from coordinates, from dense arrays and from nothing."""
 
+import itertools
 import math
 from typing import Any
 
@@ -23,6 +24,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Entries, Layout, SparseArray, pack
 from jsparse.storage.batch import map_to_sparse
 from jsparse.storage.convert import from_grid, store
@@ -30,6 +32,7 @@ from jsparse.storage.layout import new_layout
 from jsparse.storage.seal import as_capacity
 
 
+@placed_from_host
 def from_coords(
     coords: Any,
     values: Any,
@@ -119,10 +122,18 @@ def from_coords(
 
 
 def _sparse_shape(shape: tuple, batch: tuple, rank: int, features: tuple) -> tuple[int, ...]:
-    for before, after in ((batch, features), (batch, ()), ((), features), ((), ())):
+    readings = set()
+    for before, after in itertools.product((batch, ()), (features, ())):
         middle = shape[len(before) : len(before) + rank]
         if len(middle) == rank and before + middle + after == shape:
-            return middle
+            readings.add(middle)
+    if len(readings) == 1:
+        return readings.pop()
+    if readings:
+        raise ValueError(
+            f"from_coords: the shape {shape} may leave out the batch axes {batch} or the features "
+            f"{features}. Give it with both, or with neither."
+        )
     raise ValueError(
         f"from_coords: {rank} coordinate arrays and features of shape {features} do not make the "
         f"shape {shape}. Give one array per sparse axis; transpose an [E, ndim] array first."
@@ -137,6 +148,7 @@ def _with_features(format: FormatLike, ndim: int, n_batch: int | None, n_dense: 
         return resolve_format(format, ndim, n_batch=n_batch)
 
 
+@placed_from_host
 def ell(
     indices: Any, values: Any, shape: Any, format: FormatLike = None, *, capacity: int | None = None
 ) -> SparseArray:

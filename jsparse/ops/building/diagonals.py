@@ -15,11 +15,13 @@ from jsparse.ops.shapes.placing import joined
 from jsparse.ops.shapes.rebuilding import at_most, permuted, rebuild, stored_whole
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.arrays import Array, arange, cast, index_dtype, namespace, to_host
+from jsparse.primitives.placement import placed, placed_from_host
 from jsparse.storage import Entries, SparseArray, coo_encoding, walk_all
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.marks import inheriting
 
 
+@placed_from_host
 def diags(
     diagonals: Any,
     offsets: Any = 0,
@@ -109,6 +111,7 @@ def _looked_up(a: SparseArray, offset: int, length: int) -> Array:
     return element_at(a, [steps + max(-offset, 0), steps + max(offset, 0)])
 
 
+@placed
 def diagonal(
     a: SparseArray,
     offset: int = 0,
@@ -143,7 +146,9 @@ def diagonal(
     steps = length if layout.lead else 32 * length  # Without rows to go to, a search is long.
     if is_matrix and layout.is_searchable and layout.distinct and 0 < steps <= elements:
         offset = offset if axes[0] < axes[1] else -offset
-        return map_to_arrays(inheriting(lambda x: _looked_up(x, offset, length), values=True), a)
+        return map_to_arrays(
+            inheriting(lambda x: _looked_up(x, offset, length), values=True), a, inherit=False
+        )
 
     def make(a: SparseArray) -> Entries:
         dims = [axis - n for axis in axes]

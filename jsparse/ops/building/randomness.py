@@ -25,7 +25,9 @@ from jsparse.primitives.arrays import (
     unravel,
 )
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.jaxprs import Snapshot
 from jsparse.primitives.order import order
+from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, Layout, SparseArray, pack
 from jsparse.storage.convert import same_blocks
 from jsparse.storage.layout import Shape, new_layout
@@ -34,6 +36,7 @@ from jsparse.storage.seal import as_capacity, check_capacity
 Generator = Callable[[jax.Array, Shape, Any], jax.Array]
 
 
+@placed
 def random(
     key: jax.Array,
     shape: Any,
@@ -81,27 +84,33 @@ def random(
         )
     if (capacity := as_capacity(capacity)) is not None:
         check_capacity(Faults("random"), np.int64(nse), capacity)
-    return _random(key, batch, layout, int(nse), dtype, generator or _uniform, capacity)
+    grid, generator = _grid(layout), generator or _uniform
+    values = (int(nse), *(grid.shape[dim] for dim in sorted(grid.features)))
+    draw = Snapshot(lambda key: cast(jnp.asarray(generator(key, values, dtype)), dtype), key)
+    return _random(key, batch, layout, int(nse), draw, capacity)
 
 
-@functools.partial(jax.jit, static_argnums=range(1, 7))
+def _grid(layout: Layout) -> Layout:
+    """The layout whose entries are drawn: that of whole blocks, if they are dense."""
+    return layout.grid if same_blocks(layout, layout) else layout
+
+
+@functools.partial(jax.jit, static_argnums=range(1, 6))
 def _random(
     key: jax.Array,
     batch: Shape,
     layout: Layout,
     nse: int,
-    dtype: Any,
-    generator: Generator,
+    draw: Snapshot,
     capacity: int | None,
 ) -> SparseArray:
     if batch:
-        options = (batch[1:], layout, nse, dtype, generator, capacity)
+        options = (batch[1:], layout, nse, draw, capacity)
         return jax.vmap(lambda key: _random(key, *options))(jax.random.split(key, batch[0]))
     for_places, for_values = jax.random.split(key)
     if any(level.kind == "structured" for level in layout.levels):
-        return _structured(for_places, for_values, layout, nse, dtype, generator, capacity)
-    whole = same_blocks(layout, layout)
-    grid = layout.grid if whole else layout
+        return _structured(for_places, draw(for_values), layout, nse, capacity)
+    grid = _grid(layout)
     dims = list(dict.fromkeys(lv.dim for lv in grid.levels if lv.dim not in grid.features))
     sizes = tuple(grid.shape[dim] for dim in dims)
     if nse > math.prod(sizes):
@@ -110,26 +119,19 @@ def _random(
             f"shape {layout.shape} can have in this format."
         )
     coords = dict(zip(dims, distinct_places(for_places, sizes, nse)))
-    values = generator(for_values, (nse, *(grid.shape[d] for d in sorted(grid.features))), dtype)
     entries = Entries(
         grid.shape,
         tuple(map(coords.get, range(len(grid.shape)))),
-        cast(values, dtype),
+        draw(for_values),
         sorted_by=tuple(dims),
         distinct=True,
     )
     result = pack(entries, grid.encoding, capacity, faults=Faults("random"))
-    return off_grid(result, layout, layout.shape) if whole else result
+    return result if grid is layout else off_grid(result, layout, layout.shape)
 
 
 def _structured(
-    for_places: jax.Array,
-    for_values: jax.Array,
-    layout: Layout,
-    nse: int,
-    dtype: Any,
-    generator: Generator,
-    capacity: int | None,
+    for_places: jax.Array, values: jax.Array, layout: Layout, nse: int, capacity: int | None
 ) -> SparseArray:
     """Every group is full, so a score for each element costs only `m / n` times the result."""
     axis = next(level.dim for level in layout.levels if level.kind == "structured")
@@ -141,7 +143,7 @@ def _structured(
             f"random: a member of shape {layout.shape} always has {chosen.capacity:,} entries in "
             f"this format, but nse={nse:,}. Pass nse={chosen.capacity}."
         )
-    return chosen.reusing_pattern(cast(generator(for_values, chosen.buffer.shape, dtype), dtype))
+    return chosen.reusing_pattern(values)
 
 
 def _uniform(key: jax.Array, shape: Shape, dtype: Any) -> jax.Array:

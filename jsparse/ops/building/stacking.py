@@ -12,13 +12,16 @@ from jsparse.encoding import FormatLike
 from jsparse.ops.building.construct import zeros
 from jsparse.ops.inputs import as_shape, as_values, result_dtype
 from jsparse.primitives.arrays import Array, cast, namespace, to_device, to_host
+from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Layout, SparseArray, layout_of, pack, walk
 from jsparse.storage.batch import join, members, stack_leaves
 from jsparse.storage.convert import convert, target_encoding
+from jsparse.storage.layout import check_positions
 from jsparse.storage.marks import inherited
 from jsparse.storage.seal import as_capacity
 
 
+@placed_from_host
 def stack(
     arrays: Sequence[Any],
     axis: int = 0,
@@ -75,6 +78,8 @@ def stack(
     direct = whole.n_batch == len(batch) + 1
     layout = layout_of(whole.member() if direct else own, size[len(batch) :])
 
+    count = len(arrays) * math.prod(batch)
+    check_positions("stack", layout, count * (capacity or max(a.capacity for a in arrays)), count)
     if (
         first.frozen
         and capacity is None

@@ -9,21 +9,25 @@ from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.inputs import require_sparse
 from jsparse.primitives.arrays import Array, cast, is_traced, scatter, to_device, to_host, where
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed_from_host
 from jsparse.primitives.settings import error_setting
+from jsparse.primitives.summing import can_drift
 from jsparse.storage import SparseArray, convert, walk, without_duplicates
 from jsparse.storage.batch import join, map_to_arrays, members
 from jsparse.storage.convert import repack, target_encoding
 from jsparse.storage.marks import inheriting
+from jsparse.storage.pattern import TREE_MAP
 from jsparse.storage.seal import as_capacity
-from jsparse.storage.validate import check_member, check_shapes
+from jsparse.storage.shapes import check_shapes
+from jsparse.storage.validate import check_member
 
 
+@placed_from_host
 def todense(a: SparseArray) -> jax.Array:
     """See `SparseArray.todense`."""
-    inexact = jax.numpy.issubdtype(a.dtype, np.inexact)  # These inherit a mark in any case.
-    return map_to_arrays(
-        _member_todense if inexact else inheriting(_member_todense, values=True), a
-    )
+    if not a.layout.distinct and can_drift(a.dtype, a.capacity):
+        a = without_duplicates(a)
+    return map_to_arrays(inheriting(_member_todense, values=True), a, inherit=False)
 
 
 def _member_todense(a: SparseArray) -> Array:
@@ -37,6 +41,7 @@ def _member_todense(a: SparseArray) -> Array:
     return dense.transpose(np.argsort([*dims, *entries.features]).tolist())
 
 
+@placed_from_host
 def asformat(
     a: SparseArray,
     format: FormatLike,
@@ -55,6 +60,7 @@ def asformat(
     return convert(a, encoding, as_capacity(capacity))
 
 
+@placed_from_host
 def astype(a: SparseArray, dtype: Any) -> SparseArray:
     """See `SparseArray.astype`."""
     dtype = jax.dtypes.canonicalize_dtype(dtype)
@@ -67,6 +73,7 @@ def astype(a: SparseArray, dtype: Any) -> SparseArray:
     return a.reusing_pattern(to_device(values), a.layout.for_new_values)
 
 
+@placed_from_host
 def sum_duplicates(
     a: SparseArray, *, format: FormatLike = None, capacity: int | None = None
 ) -> SparseArray:
@@ -82,6 +89,7 @@ def sum_duplicates(
     return asformat(summed, format, capacity=capacity)
 
 
+@placed_from_host
 def compact(
     a: SparseArray, *, format: FormatLike = None, capacity: int | None = None
 ) -> SparseArray:
@@ -101,6 +109,7 @@ def compact(
         raise ValueError(
             "compact: the count of a traced pattern is not known while tracing. Pass capacity=."
         )
+    a = jax.tree.map(lambda x: x if is_traced(x) else np.asarray(x), a)  # Sharded ones too.
     encoding = a.layout.encoding.replace(slices=None)
     patterns = (
         [a.pattern] * np.prod(a.batch_shape, dtype=int)
@@ -113,10 +122,11 @@ def compact(
         for pattern, values in zip(patterns, members(a.buffer, a.batch_shape))
     ]
     if not exact or (a.frozen and exact[0].capacity == a.capacity):
-        return a
+        return to_device(a)
     return to_device(join(exact, a.batch_shape, exact[0].layout) if a.n_batch else exact[0])
 
 
+@placed_from_host
 def validate(a: SparseArray) -> None:
     """See `SparseArray.validate`."""
     if is_traced(*a.pattern.buffers()):
@@ -128,4 +138,7 @@ def validate(a: SparseArray) -> None:
     with error_setting("raise"):
         for index, member in zip(np.ndindex(a.batch_shape), members(a, a.batch_shape)):
             label = f" (batch member {', '.join(map(str, index))})" if index else ""
-            check_member(member, Faults(f"validate{label}"), a.n_batch)
+            try:
+                check_member(member, Faults(f"validate{label}"), a.n_batch)
+            except ValueError as error:
+                raise ValueError(f"{error} {TREE_MAP}") from None

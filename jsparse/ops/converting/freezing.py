@@ -9,16 +9,20 @@ import numpy as np
 from jsparse.ops.converting.conversion import validate
 from jsparse.ops.inputs import refuse_foreign
 from jsparse.primitives.arrays import is_traced, to_device, where
+from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import FrozenPattern, Pattern, SparseArray, unview
 from jsparse.storage.batch import members
+from jsparse.storage.entries import cleared
 from jsparse.storage.levels import Compressed
 
 
+@placed_from_host
 def freeze(tree: Any) -> Any:
     """Moves the pattern of every sparse array in `tree` into its static metadata.
 
     The values are then the only leaf, so plain `jax.grad` and optax work. A frozen batch has one
-    pattern for all members. A new pattern means a new compilation.
+    pattern for all members. A new pattern means a new compilation. Padding is set to 0, since
+    an optimiser sees it.
 
     Example:
         >>> w = js.freeze(js.asarray(np.array([[0.0, 2.0]])))
@@ -30,6 +34,7 @@ def freeze(tree: Any) -> Any:
     return _map_sparse(_freeze, tree)
 
 
+@placed_from_host
 def unfreeze(tree: Any) -> Any:
     """Makes the index buffers of every frozen array in `tree` leaves again, as for a checkpoint.
 
@@ -56,7 +61,7 @@ def _map_sparse(function: Callable[[SparseArray], SparseArray], tree: Any) -> An
 
 def _freeze(a: SparseArray) -> SparseArray:
     if a.frozen:
-        return a
+        return cleared(a)
     if is_traced(*a.pattern.buffers()):
         raise ValueError(
             "freeze needs a concrete pattern, but this one is traced. Freeze outside jit and vmap, "
@@ -72,7 +77,7 @@ def _freeze(a: SparseArray) -> SparseArray:
             f"{len(patterns)}. Leave the batch unfrozen, and differentiate "
             "lambda v: f(a.with_values(v))."
         )
-    return SparseArray(a.layout, patterns.pop(), a.buffer)
+    return cleared(SparseArray(a.layout, patterns.pop(), a.buffer))
 
 
 def _tidy(a: SparseArray, pattern: Pattern) -> Pattern:

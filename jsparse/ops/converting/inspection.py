@@ -8,11 +8,13 @@ import numpy as np
 
 from jsparse.ops.inputs import as_indices
 from jsparse.primitives.arrays import Array, cast, index_dtype, namespace, on_host, where
+from jsparse.primitives.placement import placed, placed_from_host
 from jsparse.storage import SparseArray, per_member, spread
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.lookup import locate_in_member
 
 
+@placed_from_host
 def count_entries(a: SparseArray) -> jax.Array:
     """See `SparseArray.nse`."""
 
@@ -22,9 +24,10 @@ def count_entries(a: SparseArray) -> jax.Array:
         count = mask.sum() if mask is not None else levels[-1].count() if levels else 1
         return namespace(count).asarray(count, index_dtype(a.capacity))
 
-    return map_to_arrays(member, a)
+    return map_to_arrays(member, a, inherit=False)
 
 
+@placed_from_host
 def entries(a: SparseArray) -> tuple[tuple[jax.Array, ...], jax.Array, jax.Array]:
     """See `SparseArray.entries`."""
 
@@ -39,6 +42,7 @@ def entries(a: SparseArray) -> tuple[tuple[jax.Array, ...], jax.Array, jax.Array
     return map_to_arrays(member, a)
 
 
+@placed
 def locate(a: SparseArray, coords: Sequence[Any]) -> tuple[jax.Array, jax.Array]:
     """See `SparseArray.locate`. For a batch, coordinates `[Q]` are looked up in every member."""
     layout, n_batch = a.layout, a.n_batch
@@ -65,7 +69,7 @@ def locate(a: SparseArray, coords: Sequence[Any]) -> tuple[jax.Array, jax.Array]
             found = found & (given[dim] >= 0) & (given[dim] < layout.shape[dim])
         return where(found, slot, a.capacity), found
 
-    return per_member(member, a, arrays)
+    return per_member(member, a, arrays, inherit=False)
 
 
 def _narrowed(coordinate: Array, size: int) -> Array:

@@ -21,6 +21,7 @@ from jsparse.primitives.arrays import (
     to_device,
     where,
 )
+from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Entries, SparseArray, build_whole, walk
 
 
@@ -76,6 +77,7 @@ jax.export.register_pytree_node_serialization(
 )
 
 
+@placed_from_host
 def split_rows(
     a: SparseArray, parts: int, *, format: FormatLike = None, capacity: int | None = None
 ) -> RowBlocks:

@@ -55,7 +55,7 @@ def labelled_einsum(
     counts = len(sparse) > 2  # A product on the way may need a concrete pattern to count.
     compute = _to_dense if counts or is_traced(*jax.tree.leaves(arrays)) else _compiled_to_dense
     result = compute(arrays, labels, out, Target(name, None, None, capacity))
-    return dense_result(result, name, format, capacity)
+    return dense_result(result, name, format, capacity, arrays)
 
 
 def _sparse(terms: Sequence[Labelled]) -> list[Labelled]:

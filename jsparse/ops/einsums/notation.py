@@ -9,6 +9,7 @@ import numpy as np
 from jsparse.encoding import FormatLike
 from jsparse.ops.einsums.labelled import labelled_einsum
 from jsparse.ops.inputs import as_axes, as_operand
+from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray
 
 __all__ = ["einsum", "labelled_einsum", "tensordot"]
@@ -16,6 +17,7 @@ __all__ = ["einsum", "labelled_einsum", "tensordot"]
 Indices = list[Any]  # Letters or integers, and at most one Ellipsis.
 
 
+@placed
 def einsum(
     subscripts: Any,
     *operands: Any,
@@ -117,6 +119,7 @@ def _labels(
     return [numbered(term, span) for term, span in zip(inputs, spans)], numbered(output, most)
 
 
+@placed
 def tensordot(
     a: Any, b: Any, axes: Any = 2, *, format: FormatLike = None, capacity: int | None = None
 ) -> Any:

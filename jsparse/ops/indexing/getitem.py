@@ -27,6 +27,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     Layout,
@@ -43,6 +44,7 @@ from jsparse.storage.layout import Shape
 from jsparse.storage.seal import as_capacity
 
 
+@placed
 def getitem(
     a: SparseArray, index: Any, *, format: FormatLike = None, capacity: int | None = None
 ) -> Any:
@@ -83,7 +85,10 @@ def _elements(a: SparseArray, subscript: Subscript) -> Array:
     a = a if a.layout.distinct else without_duplicates(a)
     grid = [jnp.asarray(c) for c in subscript.grid()]
     return per_member(
-        lambda member: jnp.broadcast_to(element_at(member, grid), subscript.shape), a, values=True
+        lambda member: jnp.broadcast_to(element_at(member, grid), subscript.shape),
+        a,
+        values=True,
+        reads=(),
     )
 
 
@@ -171,7 +176,10 @@ def _members(
         )
         return _recounted(result, room) if is_final else result
 
-    return per_member(member, a)
+    # Rows that are gone to hand their coordinates on, and must not cost a pass over all others.
+    dim = row_dimension(a.layout)
+    goes_to_rows = dim is not None and not subscript.keeps(dim)
+    return per_member(member, a, reads=() if goes_to_rows else None)
 
 
 _compiled_members = jax.jit(_members, static_argnums=(2, 3, 4, 5, 6))

@@ -30,6 +30,7 @@ from jsparse.primitives.arrays import (
     to_host,
 )
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     SparseArray,
@@ -46,6 +47,7 @@ from jsparse.storage.pack import level_coordinate
 from jsparse.storage.seal import as_capacity
 
 
+@placed
 def update(
     mode: str, a: SparseArray, index: Any, values: Any, format: FormatLike, capacity: int | None
 ) -> SparseArray:

@@ -25,6 +25,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, SparseArray, build, layout_of, per_member, unview, walk
 from jsparse.storage.entries import is_windowed
 from jsparse.storage.marks import spoil
@@ -53,6 +54,7 @@ class Window(NamedTuple):
         return xp.moveaxis(where(inside, take(xp.moveaxis(x, axis, 0), index)), 0, axis)
 
 
+@placed
 def slice(
     a: SparseArray,
     offsets: Sequence[Any],
@@ -101,7 +103,7 @@ def failed(a: SparseArray, faults: Faults) -> SparseArray:
         return a
     if a.frozen:
         return a.reusing_pattern(faults.poison(a.buffer))
-    return per_member(lambda member: spoil(member, faults), a)
+    return per_member(lambda member: spoil(member, faults), a, inherit=False)
 
 
 def window_bound(a: SparseArray, windows: Sequence[Window]) -> int | None:

@@ -23,12 +23,14 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, SparseArray, pack, walk_all, without_duplicates
 from jsparse.storage.batch import map_to_sparse
 from jsparse.storage.convert import store, target_encoding
 from jsparse.storage.seal import as_capacity
 
 
+@placed
 def top_k(
     a: Any,
     k: int | None = None,

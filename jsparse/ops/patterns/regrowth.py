@@ -30,6 +30,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     Layout,
@@ -49,6 +50,7 @@ from jsparse.storage.lookup import locate_in_member
 from jsparse.storage.pack import level_coordinate
 
 
+@placed
 def regrow(
     w: SparseArray, count: Any, grow: Any, *, importance: Any = None
 ) -> tuple[SparseArray, Callable[[Any], Any]]:

@@ -24,6 +24,7 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
+from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     SparseArray,
@@ -36,6 +37,7 @@ from jsparse.storage import (
 from jsparse.storage.convert import target_encoding
 
 
+@placed
 def eliminate_zeros(
     a: SparseArray, *, format: FormatLike = None, capacity: int | None = None
 ) -> SparseArray:
@@ -51,6 +53,7 @@ def eliminate_zeros(
     return _filtered("eliminate_zeros", lambda _, __, values: values != 0, a, (), format, capacity)
 
 
+@placed
 def select(
     a: SparseArray,
     predicate: Callable[..., Any],
@@ -66,6 +69,7 @@ def select(
             element or for each slot. In a block or feature vector, the elements that fail become
             0, and the entry goes if all do.
         *others: Arrays, dense or sparse, broadcast to `a`'s shape and sampled at its entries.
+            For one item for each entry, pass `a.with_values(items)`.
         format: By default `a`'s.
         capacity: The slots of the result.
 
@@ -77,7 +81,11 @@ def select(
         [-2.  3.]
     """
     if not callable(predicate):
-        raise ValueError(f"select needs a function second, but got {type(predicate).__name__}.")
+        raise ValueError(
+            f"select needs a function second, but got {type(predicate).__name__}. For a mask with "
+            "one item for each entry, write js.select(a, lambda _, keep: keep, "
+            "a.with_values(mask)); for a mask of a's shape, pass it in that last place as it is."
+        )
     a = _summed(require_sparse(a, "select"))
     given = [align(as_operand(x, name="select"), a, "select") for x in others]
     arrays = [k for k, x in enumerate(given) if isinstance(x, SparseArray) or np.ndim(x)]
@@ -100,6 +108,7 @@ def select(
     return _filtered("select", test, a, [given[k] for k in arrays], format, capacity)
 
 
+@placed
 def tril(
     m: SparseArray, k: Any = 0, *, format: FormatLike = None, capacity: int | None = None
 ) -> SparseArray:
@@ -113,6 +122,7 @@ def tril(
     return _triangle("tril", operator.le, m, k, format, capacity)
 
 
+@placed
 def triu(
     m: SparseArray, k: Any = 0, *, format: FormatLike = None, capacity: int | None = None
 ) -> SparseArray:

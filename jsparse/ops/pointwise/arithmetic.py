@@ -10,14 +10,18 @@ import numpy as np
 
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat, todense
+from jsparse.ops.indexing.views import failed
 from jsparse.ops.inputs import as_operand, result_dtype
 from jsparse.ops.pointwise.mapping import map_arithmetic, map_linear
 from jsparse.ops.pointwise.merging import Rule, broadcast_shape, merge_by, reformatted
 from jsparse.ops.shapes.rebuilding import stored_whole
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, unview
+from jsparse.storage.batch import inherited_by_elements
 from jsparse.storage.layout import Shape
+from jsparse.storage.marks import inherited
 
 Function = Callable[[Any, Any], Any]
 
@@ -26,6 +30,7 @@ _INTERSECTIONS = (jnp.multiply, jnp.bitwise_and)
 _ADDITIONS = (jnp.add, jnp.subtract, jnp.bitwise_or, jnp.bitwise_xor)
 
 
+@placed
 def add(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = None) -> Any:
     """`a + b`, broadcast as in NumPy. Of two sparse arrays it is sparse, on their union.
 
@@ -47,6 +52,7 @@ def add(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = Non
     return _apply("add", jnp.add, a, b, format, capacity)
 
 
+@placed
 def subtract(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = None) -> Any:
     """`a - b`, under the rules of `add`. Entries that cancel stay stored.
 
@@ -57,6 +63,7 @@ def subtract(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None 
     return _apply("subtract", jnp.subtract, a, b, format, capacity)
 
 
+@placed
 def multiply(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = None) -> Any:
     """`a * b`, broadcast as in NumPy. It is sparse, and 0 wherever either stores nothing.
 
@@ -71,6 +78,7 @@ def multiply(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None 
     return _apply("multiply", jnp.multiply, a, b, format, capacity)
 
 
+@placed
 def maximum(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = None) -> Any:
     """The larger of `a` and `b`, implicit zeros included, under the rules of `add`.
 
@@ -83,6 +91,7 @@ def maximum(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None =
     return _apply("maximum", jnp.maximum, a, b, format, capacity)
 
 
+@placed
 def minimum(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = None) -> Any:
     """The smaller of `a` and `b`, implicit zeros included, under the rules of `add`.
 
@@ -95,11 +104,13 @@ def minimum(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None =
     return _apply("minimum", jnp.minimum, a, b, format, capacity)
 
 
+@placed
 def divide(a: Any, b: Any) -> Any:
     """`a / b`. Over a scalar or dense divisor, a sparse array keeps its pattern."""
     return _apply("divide", jnp.divide, a, b)
 
 
+@placed
 def power(a: Any, b: Any) -> Any:
     """`a ** b`. Under positive exponents, a sparse array keeps its pattern."""
     if type(b) is int and b > 0 and isinstance(a, SparseArray):
@@ -107,26 +118,31 @@ def power(a: Any, b: Any) -> Any:
     return _apply("power", jnp.power, a, b)
 
 
+@placed
 def absolute(a: SparseArray) -> SparseArray:
     """`abs(a)`, on `a`'s pattern."""
     return map_arithmetic(jnp.abs, a, name="abs")
 
 
+@placed
 def bitwise_and(a: Any, b: Any) -> Any:
     """`a & b`, under the rules of `multiply`."""
     return _apply("bitwise_and", jnp.bitwise_and, a, b)
 
 
+@placed
 def bitwise_or(a: Any, b: Any) -> Any:
     """`a | b`, under the rules of `add`."""
     return _apply("bitwise_or", jnp.bitwise_or, a, b)
 
 
+@placed
 def bitwise_xor(a: Any, b: Any) -> Any:
     """`a ^ b`, under the rules of `add`."""
     return _apply("bitwise_xor", jnp.bitwise_xor, a, b)
 
 
+@placed
 def compare(op: Function, a: Any, b: Any) -> Any:
     """One of `operator`'s comparisons. It must be false at implicit zeros, unless `b` spans `a`."""
     if b is None or isinstance(b, str):
@@ -134,13 +150,18 @@ def compare(op: Function, a: Any, b: Any) -> Any:
     return _apply(f"comparison ({op.__name__})", op, a, b)
 
 
-def dense_result(x: jax.Array, name: str, format: FormatLike, capacity: int | None) -> Any:
-    """A result that is dense by default. With a format, all its elements are stored."""
+def dense_result(
+    x: jax.Array, name: str, format: FormatLike, capacity: int | None, *operands: Any
+) -> Any:
+    """A result that is dense by default. With a format, all its elements are stored.
+
+    It then takes the mark of any of the `operands`.
+    """
     if format is None:
         return x
     if not x.ndim:
         raise ValueError(f"{name}: the result is a scalar, so it takes no format=.")
-    return asformat(stored_whole(x), format, capacity=capacity)
+    return failed(asformat(stored_whole(x), format, capacity=capacity), inherited(name, operands))
 
 
 def _apply(
@@ -169,7 +190,7 @@ def _apply(
         linear = exact and (f is jnp.multiply or jnp.issubdtype(a.dtype, jnp.inexact))
         result = map_arithmetic(g, _stretched(a, shape), b, name=name, linear=linear)
     elif _spans(b, a, shape):
-        return dense_result(_with_dense(g, a, b), name, format, capacity)
+        return dense_result(_with_dense(g, a, b), name, format, capacity, a)
     elif f in _ADDITIONS and not (type(b) in (bool, int, float, complex) and b == 0):
         what = f"an array of shape {b.shape}" if np.ndim(b) else "a scalar"
         raise ValueError(
@@ -207,7 +228,10 @@ def _spans(x: Any, a: SparseArray, shape: Shape) -> bool:
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
 def _with_dense(f: Function, a: SparseArray, x: Any) -> jax.Array:
-    return f(*_same_rank(todense(a), x))
+    result = f(*_same_rank(todense(a), x))
+    if jnp.issubdtype(a.dtype, jnp.inexact) and jnp.issubdtype(result.dtype, jnp.inexact):
+        return result
+    return inherited_by_elements(a, result)
 
 
 def _same_rank(*arrays: jax.Array) -> list[jax.Array]:

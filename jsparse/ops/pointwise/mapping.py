@@ -12,11 +12,13 @@ from jsparse.ops.inputs import as_operand, as_values
 from jsparse.ops.pointwise.sampling import align, sample
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, is_traced, to_device, where
+from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
-from jsparse.storage.entries import stored_mask
+from jsparse.storage.entries import cleared, stored_mask
 from jsparse.storage.pattern import Pattern
 
 
+@placed
 def with_values(a: SparseArray, values: Any) -> SparseArray:
     """See `SparseArray.with_values`."""
     values = to_device(as_values(values, name="with_values"))
@@ -35,7 +37,7 @@ def with_values(a: SparseArray, values: Any) -> SparseArray:
         values = values.reshape(*slots[:-1], int(np.prod(layout.sizes)))
         nothing = (None,) * layout.split
         return SparseArray(layout, Pattern(nothing, nothing), values)
-    return a.reusing_pattern(values, layout)
+    return cleared(a.reusing_pattern(values, layout))
 
 
 def map_linear(f: Callable[[Array], Array], a: SparseArray) -> SparseArray:
@@ -43,6 +45,7 @@ def map_linear(f: Callable[[Array], Array], a: SparseArray) -> SparseArray:
     return a.reusing_pattern(f(a.buffer), a.layout.for_new_values)
 
 
+@placed
 def map_values(a: SparseArray, f: Callable[..., Any], *others: Any) -> SparseArray:
     """See `SparseArray.map`."""
     if not callable(f):
@@ -91,8 +94,9 @@ def _new_values(
         k: x for k, x in enumerate(operands) if not isinstance(x, SparseArray) and not np.ndim(x)
     }
 
+    samples = any(not (same or k in scalars) for k, same in enumerate(shared))
+
     def member(a: SparseArray, *operands: Any) -> Array:
-        samples = any(not (same or k in scalars) for k, same in enumerate(shared))
         coords, values, mask = spread(a) if samples else ([], a.buffer, stored_mask(a))
         arrays = [values]
         for k, (x, same) in enumerate(zip(operands, shared)):
@@ -118,7 +122,8 @@ def _new_values(
 
         return on_stored(call, mask, to_device(arrays), fill, packed=a.layout.is_packed)
 
-    return per_member(member, a, *(None if k in scalars else x for k, x in enumerate(operands)))
+    mapped = (None if k in scalars else x for k, x in enumerate(operands))
+    return per_member(member, a, *mapped, values=True, reads=None if samples else ())
 
 
 _compiled_values = jax.jit(_new_values, static_argnums=(0, 1, 2))

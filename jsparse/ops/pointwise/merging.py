@@ -24,6 +24,7 @@ from jsparse.ops.shapes.rebuilding import (
 from jsparse.primitives.arrays import Array, cast, is_traced, take, to_device, where
 from jsparse.primitives.coiterate import coiterate, merge_values
 from jsparse.primitives.order import order
+from jsparse.primitives.placement import placed
 from jsparse.primitives.positions import expand
 from jsparse.primitives.stream import Stream
 from jsparse.storage import Layout, SparseArray, build, per_member, without_duplicates
@@ -47,6 +48,7 @@ class Rule(NamedTuple):
     zero_filled: bool = False
 
 
+@placed
 def merge(
     a: SparseArray,
     b: SparseArray,
@@ -255,7 +257,7 @@ def _shared_values(rule: Rule, a: SparseArray, b: SparseArray) -> Array:
     def member(a: SparseArray, b: SparseArray) -> Array:
         return _where_both(rule, a.buffer, b.buffer, stored_mask(a))
 
-    return per_member(member, a, b)
+    return per_member(member, a, b, reads=())
 
 
 _compiled_shared_values = jax.jit(_shared_values, static_argnums=0)

@@ -18,6 +18,7 @@ def align(x: Any, a: SparseArray, name: str) -> Any:
 
     A dense `x` may differ in the features, or have more axes at the end, which are features.
     """
+    given = getattr(x, "shape", ())
     if not isinstance(x, SparseArray):
         if not np.ndim(x):
             return x
@@ -30,7 +31,8 @@ def align(x: Any, a: SparseArray, name: str) -> Any:
         for axis, (n, size) in enumerate(zip(shape, a.shape))
     ):
         raise ValueError(
-            f"{name}: shape {x.shape} does not broadcast to the sparse shape {a.shape}."
+            f"{name}: shape {given} does not broadcast to the sparse shape {a.shape}. For one item "
+            "for each entry, pass a.with_values(items); for one for each row, items[:, None]."
         )
     if not isinstance(x, SparseArray):
         return x

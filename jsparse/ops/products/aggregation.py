@@ -1,7 +1,7 @@
 """Matrix products with another reduction or another combining function, over stored entries."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +9,53 @@ import numpy as np
 from jax import lax
 
 from jsparse.encoding import resolve_format
+from jsparse.ops.inputs import as_values
 from jsparse.ops.pointwise.mapping import on_stored
 from jsparse.ops.products.contraction import contract
 from jsparse.ops.shapes.reshaping import matrix_transpose
-from jsparse.primitives.arrays import Array, accumulator, add_at, fit, take
+from jsparse.primitives.arrays import Array, accumulator, add_at, fit, take, where
+from jsparse.primitives.folding import in_chunks
 from jsparse.primitives.positions import expand
-from jsparse.primitives.winners import KERNELS, Combine, best_product, places_in, winners
+from jsparse.primitives.summing import LONG, add_by_id
+from jsparse.primitives.winners import KERNELS, Combine, best_product, places_in, winners, worst
 from jsparse.storage import SparseArray, convert, per_member
 from jsparse.storage.lookup import stream_of
 
 REDUCTIONS = ("sum", "mean", "max", "min")
+
+
+class Semiring(NamedTuple):
+    """How a product makes its terms and reduces them, and the user's result for no term at all."""
+
+    reduce: str
+    combine: Combine
+    empty: Any = None
+
+    @property
+    def is_zero_when_empty(self) -> bool:
+        """Whether no term at all is known to give 0."""
+        plain = self.combine is jnp.multiply or self.reduce in ("sum", "mean")
+        return plain and self.empty is None
+
+    def filled(self, result: Array, has_terms: Array) -> Array:
+        """`result`, which is 0 where it has no terms, with the right value there."""
+        if self.is_zero_when_empty:
+            return result
+        empty, dtype = self.empty, result.dtype
+        if empty is None and jnp.issubdtype(dtype, jnp.integer):  # An extreme one would wrap.
+            raise ValueError(
+                f"matmul: with combine=, the {self.reduce} of no terms is infinite, and {dtype} "
+                "has no such value. Pass empty=, a number beyond every result that leaves room to "
+                "add to it; or use floats."
+            )
+        empty = worst(dtype, self.reduce) if empty is None else empty
+        is_exact = not jnp.issubdtype(dtype, jnp.inexact)
+        if np.ndim(empty) or (is_exact and jnp.issubdtype(jnp.result_type(empty), jnp.inexact)):
+            raise ValueError(
+                f"matmul: empty must be one number that a result of dtype {dtype} can hold, but "
+                f"is {empty!r}. For infinity, convert an operand with astype(float)."
+            )
+        return where(has_terms, result, as_values(empty, dtype, name="matmul: empty"))
 
 
 def as_rows(a: SparseArray) -> SparseArray:
@@ -26,25 +63,32 @@ def as_rows(a: SparseArray) -> SparseArray:
     return convert(a, resolve_format("csr", a.ndim), name="matmul")
 
 
-def aggregate(a: Any, b: Any, reduce: str, combine: Combine) -> jax.Array:
+def aggregate(a: Any, b: Any, semiring: Semiring) -> jax.Array:
     """`matmul` of one sparse and one dense operand, both matrices or batches of them."""
-    compiled = _compiled if combine in KERNELS else _aggregate
+    combine = semiring.combine
+    compiled = _compiled if combine in KERNELS and semiring.empty is None else _aggregate
     if isinstance(a, SparseArray):
-        return compiled(a, b, reduce, combine)
-    flipped = combine if combine in KERNELS else lambda x, y: combine(y, x)
-    return compiled(matrix_transpose(b), jnp.matrix_transpose(a), reduce, flipped).mT
+        return compiled(a, b, semiring)
+    if combine not in KERNELS:
+        semiring = semiring._replace(combine=lambda x, y: combine(y, x))
+    return compiled(matrix_transpose(b), jnp.matrix_transpose(a), semiring).mT
 
 
-def _aggregate(a: SparseArray, x: Array, reduce: str, combine: Combine) -> Array:
+def _aggregate(a: SparseArray, x: Array, semiring: Semiring) -> Array:
     n_batch = max(a.ndim, x.ndim) - 2
     x = jnp.reshape(x, (1,) * (n_batch + 2 - x.ndim) + x.shape)
-    member = functools.partial(_member, reduce, combine)
+
+    def member(a: SparseArray, x: Array) -> Array:
+        result = _member(semiring.reduce, semiring.combine, a, x)
+        return semiring.filled(result, jnp.diff(stream_of(a).positions) > 0)
+
     # The primitives of a floating product hand a mark on by themselves.
-    spoils = combine is jnp.multiply and jnp.issubdtype(jnp.result_type(a.dtype, x), jnp.inexact)
-    return per_member(member, as_rows(a), x, n_batch=n_batch, inherit=not spoils)
+    is_floating = jnp.issubdtype(jnp.result_type(a.dtype, x), jnp.inexact)
+    spoils = is_floating and semiring.combine is jnp.multiply and semiring.empty is None
+    return per_member(member, as_rows(a), x, n_batch=n_batch, values=True, inherit=not spoils)
 
 
-_compiled = jax.jit(_aggregate, static_argnums=(2, 3), inline=True)
+_compiled = jax.jit(_aggregate, static_argnums=2, inline=True)
 
 
 def _member(reduce: str, combine: Combine, a: SparseArray, x: Array) -> Array:
@@ -79,9 +123,24 @@ def _member(reduce: str, combine: Combine, a: SparseArray, x: Array) -> Array:
 def _sum_in_chunks(
     combine: Combine, positions: Array, columns: Array, values: Array, x: Array, dtype: np.dtype
 ) -> Array:
-    """Chunks are as large as the dense operands, and are computed again for the gradient."""
+    """Chunks are at least as large as the dense operands, and computed again for the gradient."""
     rows, slots = len(positions) - 1, len(columns)
-    chunk = max(min((rows + len(x)) // 2 + 64, slots), 1)
+    if not slots:
+        return jnp.zeros((rows, x.shape[1]), accumulator(dtype))
+    summed = functools.partial(_sum_of_chunks, combine, positions, columns, values, x, dtype)
+    return in_chunks(summed, slots, x.shape[1], least=(rows + len(x)) // 2 + 64)
+
+
+def _sum_of_chunks(
+    combine: Combine,
+    positions: Array,
+    columns: Array,
+    values: Array,
+    x: Array,
+    dtype: np.dtype,
+    chunk: int,
+) -> Array:
+    rows, slots = len(positions) - 1, len(columns)
     size = -(-slots // chunk) * chunk
     listed = (fit(expand(positions, slots), size, -1), fit(columns, size), fit(values, size))
 
@@ -89,13 +148,12 @@ def _sum_in_chunks(
     def step(total: Array, entries: tuple[Array, ...]) -> tuple[Array, None]:
         row, column, value = entries
         terms = on_stored(combine, row >= 0, [value[:, None], take(x, column)], None)
-        return add_at(
-            total, row, jnp.broadcast_to(terms, (chunk, x.shape[1])).astype(total.dtype)
-        ), None
+        terms = jnp.broadcast_to(terms, (chunk, x.shape[1])).astype(total.dtype)
+        if slots > LONG * rows:
+            return add_by_id(total, row, terms, adjacent=True), None
+        return add_at(total, row, terms), None
 
     chunks = [jnp.reshape(y, (-1, chunk)) for y in listed]
     total = jnp.zeros((rows, x.shape[1]), accumulator(dtype))
-    if not slots:
-        return total
     total, _ = step(total, tuple(y[0] for y in chunks))  # Gives the carry its type under shard_map.
     return lax.scan(step, total, tuple(y[1:] for y in chunks))[0] if size > chunk else total

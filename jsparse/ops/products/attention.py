@@ -12,11 +12,13 @@ from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.ops.products.contraction import contract, contract_onto
 from jsparse.ops.reducing.softmaxes import softmax
 from jsparse.primitives.arrays import Array, accumulator
-from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
+from jsparse.primitives.placement import placed
+from jsparse.storage import SparseArray, per_member, spread, without_duplicates
 
 QUERY, KEY, DEPTH = range(3)
 
 
+@placed
 def attention(
     q: Any,
     k: Any,
@@ -38,8 +40,8 @@ def attention(
         v: Values, `[..., m, width]`.
         mask: Sparse, `[..., n, m]`. Its stored zeros, block fill included, are masked out too.
         scale: By default `d ** -0.5`.
-        bias: One number per entry, shaped like `mask.values` after any leading axes; or a dense or
-            sparse array that broadcasts to the scores.
+        bias: A dense or sparse array that broadcasts to the scores, `[..., n, m]`. For one number
+            for each entry, pass `mask.with_values(b)`.
         is_causal: Whether query `i` sees only the keys up to `i`.
 
     Example:
@@ -61,9 +63,38 @@ def attention(
             f"but got {q.shape}, {k.shape}, {v.shape} and {mask.shape}. Heads go before n and m."
         )
     bias = None if bias is None else as_operand(bias, name="attention")
+    _check_leading_axes(q, k, v, mask, bias)
     mask, bias = _as_matrices(mask), _as_matrices(bias)
+    by_slot = isinstance(bias, SparseArray) and _has_slots_of(mask, bias)
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
-    return _attention(q, k, v, mask, scale, bias, bool(is_causal))
+    return _attention(q, k, v, mask, scale, bias, by_slot, bool(is_causal))
+
+
+def _check_leading_axes(q: Array, k: Array, v: Array, mask: SparseArray, bias: Any) -> None:
+    shapes = [x.shape for x in (q, k, v, mask)]
+    try:
+        scores = np.broadcast_shapes(*(shape[:-2] for shape in shapes)) + mask.shape[-2:]
+    except ValueError:
+        raise ValueError(
+            "attention: the axes before the last two must broadcast, but q, k, v and mask have "
+            f"the shapes {', '.join(map(str, shapes))}. Give a shared axis the size 1."
+        ) from None
+    found = getattr(bias, "shape", ())
+    leading = zip(found[-3::-1], scores[-3::-1])
+    if any(1 != n != size != 1 for n, size in leading) or any(
+        n not in (1, size) for n, size in zip(found[::-1], scores[:-3:-1])
+    ):
+        raise ValueError(
+            f"attention: a bias must broadcast to the scores' shape {scores}, but has shape "
+            f"{found}. For one number for each head, pass bias[:, None, None]; for each entry, "
+            "mask.with_values(bias); and for each head and entry, "
+            "jax.vmap(mask.with_values)(bias)."
+        )
+
+
+def _has_slots_of(mask: SparseArray, bias: SparseArray) -> bool:
+    """Whether the bias is known to lie in the mask's slots, so that it needs no search."""
+    return mask.layout.distinct and not mask.layout.is_view and mask.shares_pattern(bias)
 
 
 def _as_matrices(x: Any) -> Any:
@@ -73,25 +104,22 @@ def _as_matrices(x: Any) -> Any:
     return x.asformat("csr", n_batch=x.ndim - 2)
 
 
-@functools.partial(jax.jit, static_argnums=6, inline=True)
+@functools.partial(jax.jit, static_argnums=(6, 7), inline=True)
 def _attention(
-    q: Array, k: Array, v: Array, mask: SparseArray, scale: Any, bias: Any, is_causal: bool
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: SparseArray,
+    scale: Any,
+    bias: Any,
+    by_slot: bool,
+    is_causal: bool,
 ) -> Array:
-    dtype, slots = jnp.result_type(q, k, v, float), mask.buffer.shape[mask.n_batch :]
-    sparse_bias = isinstance(bias, SparseArray)
-    per_entry = (
-        not sparse_bias
-        and jnp.ndim(bias if bias is not None else 0) > 0
-        and bias.shape[-len(slots) :] == slots
-    )
-    leading = [x.shape[:-2] for x in (q, k, v, mask)]
-    if bias is not None:
-        bias = bias if sparse_bias else jnp.asarray(bias)
-        leading.append(bias.shape[: -len(slots) if per_entry else -2])
-    n_batch = len(np.broadcast_shapes(*leading))
+    dtype, sparse_bias = jnp.result_type(q, k, v, float), isinstance(bias, SparseArray)
+    n_batch = max(x.ndim for x in (q, k, v, mask, *[bias] * (bias is not None))) - 2
 
-    def lifted(x: Any, rank: int) -> Any:
-        return x.reshape((1,) * (n_batch + rank - x.ndim) + x.shape)
+    def lifted(x: Array) -> Array:
+        return x.reshape((1,) * (n_batch + 2 - x.ndim) + x.shape)
 
     def member(mask: SparseArray, q: Array, k: Array, v: Array, bias: Any) -> Array:
         pattern = without_duplicates(mask)
@@ -99,15 +127,10 @@ def _attention(
             pattern, (QUERY, KEY), [(q, (QUERY, DEPTH)), (k, (KEY, DEPTH))], weighted=False
         )
         scores = scores.with_values(scores.values * scale)
-        if per_entry and pattern is mask:
-            scores = scores.with_values(scores.values + bias)
+        if by_slot:
+            scores = scores.with_values(scores.values + bias.values.astype(scores.dtype))
         elif bias is not None:
-            scores = map_arithmetic(
-                jnp.add,
-                scores,
-                unview(mask.with_values(bias)) if per_entry else bias,
-                name="attention",
-            )
+            scores = map_arithmetic(jnp.add, scores, bias.astype(scores.dtype), name="attention")
         (row, column), weights, _ = spread(pattern)
         keep = (weights != 0) & (row >= column) if is_causal else weights != 0
         weights = softmax(scores.with_values(jnp.where(keep, scores.values, -np.inf)))
@@ -115,9 +138,9 @@ def _attention(
 
     if jnp.ndim(scale):
         raise ValueError(f"attention: scale must be a scalar, but has shape {jnp.shape(scale)}.")
-    q, k, v = (lifted(x.astype(accumulator(dtype)), 2) for x in (q, k, v))
+    q, k, v = (lifted(x.astype(accumulator(dtype))) for x in (q, k, v))
     if bias is not None and not sparse_bias:
-        bias = lifted(bias, len(slots) if per_entry else 2)
+        bias = lifted(jnp.asarray(bias))
     # The last product hands on a mark of the mask's.
     result = per_member(member, mask, q, k, v, bias, n_batch=n_batch, inherit=sparse_bias)
     return result.astype(dtype)

@@ -19,6 +19,7 @@ from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Term, aligned
 from jsparse.storage import SparseArray, per_member, spread, unview
 from jsparse.storage.convert import same_blocks
 from jsparse.storage.entries import unwalk, walk_values
+from jsparse.storage.marks import inherited
 from jsparse.storage.segments import access_to
 
 Labels = tuple[int, ...]
@@ -85,7 +86,10 @@ def _batched(
     result = per_member(member, a, *arrays, values=True, inherit=not spoils)
     if not onto:
         summed = [axis for axis, label in enumerate(batch) if label not in out]
-        result = result.sum(summed, dtype=result.dtype) if summed else result
+        if summed:
+            result = result.sum(summed, dtype=result.dtype)
+        if summed and not jnp.issubdtype(dtype, jnp.inexact):  # Integers' marks do not add up.
+            result = inherited("", a).poison(result)
         result = aligned(result, tuple(label for label in batch if label in out) + rest, out)
     return result.astype(dtype)
 
@@ -193,6 +197,8 @@ def _unblocked(
         loose=segments.loose,
         plan=plan,
         groups=groups,
+        exact=segments.exact and not a.frozen,
+        from_zero=segments.from_zero,
     )
     if onto:
         return unwalk(result, a.layout, a.capacity)

@@ -29,11 +29,13 @@ from jsparse.primitives.arrays import (
     unravel,
     where,
 )
+from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, SparseArray, per_member, walk_all
 from jsparse.storage.layout import Shape
 from jsparse.storage.marks import inherited
 
 
+@placed
 def conv(
     x: Any, kernel: Any, *, strides: Any = 1, format: FormatLike = None, capacity: int | None = None
 ) -> Any:
@@ -77,7 +79,10 @@ def conv(
     if not isinstance(kernel, SparseArray):
         raise ValueError("conv needs a sparse image or kernel. For dense ones, use jax.lax.conv.")
     out = _of_dense_image(cast(x, dtype), astype(kernel, dtype), steps)
-    return out if format is None else from_dense(out, resolve_format(format, out.ndim), capacity)
+    if format is None:
+        return out
+    stored = from_dense(out, resolve_format(format, out.ndim), capacity)
+    return failed(stored, inherited("conv", kernel))
 
 
 def _output_shape(image: Shape, kernel: Shape, steps: Shape) -> Shape:

@@ -10,22 +10,28 @@ import numpy as np
 from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.building.construct import from_dense
 from jsparse.ops.einsums.notation import labelled_einsum
+from jsparse.ops.indexing.views import failed
 from jsparse.ops.inputs import as_operand, require_sparse
-from jsparse.ops.products.aggregation import REDUCTIONS, aggregate
+from jsparse.ops.products.aggregation import REDUCTIONS, Semiring, aggregate
 from jsparse.ops.products.contraction import Labels, contract, contract_onto
-from jsparse.ops.products.semiring import ones_on, semiring_product
+from jsparse.ops.products.semiring import semiring_product
+from jsparse.ops.shapes.rebuilding import stored_whole
 from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.storage import SparseArray, build, walk
+from jsparse.primitives.placement import placed
+from jsparse.storage import SparseArray
+from jsparse.storage.marks import inherited, refuse_broken
 
 ROW, INNER, COLUMN, FIRST_BATCH = range(4)
 
 
+@placed
 def matmul(
     a: Any,
     b: Any,
     *,
     reduce: str = "sum",
     combine: Callable[[Any, Any], Any] = jnp.multiply,
+    empty: Any = None,
     mask: SparseArray | None = None,
     format: FormatLike = None,
     capacity: int | None = None,
@@ -37,8 +43,11 @@ def matmul(
     Args:
         a: A sparse or dense array.
         b: Likewise.
-        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`, over stored entries. An empty row gives 0.
+        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`, over stored entries.
         combine: An elementwise function; `jnp.add` with `"min"` is the min-plus product.
+        empty: The result where there is no term, as in an empty row. By default 0; but with any
+            other `combine`, `inf` for `"min"` and `-inf` for `"max"`. Integers have no such
+            value, so those products need `empty=`.
         mask: A sparse array whose pattern the result takes. Its values are not used.
         format: The format of a sparse result.
         capacity: The slots of a sparse result; a product of traced sparse matrices needs it.
@@ -47,50 +56,54 @@ def matmul(
         >>> a = js.asarray(np.array([[1.0, 2.0], [0.0, 3.0]]))
         >>> print(a @ jnp.array([10.0, 1.0]), js.matmul(a, jnp.array([10.0, 1.0]), reduce="max"))
         [12.  3.] [10.  3.]
+        >>> road = js.from_coords(([1], [0]), [5.0], (2, 2))
+        >>> print(js.matmul(road, jnp.array([0, jnp.inf]), reduce="min", combine=jnp.add))
+        [inf  5.]
     """
-    plain = reduce == "sum" and combine is jnp.multiply
+    plain = reduce == "sum" and combine is jnp.multiply and empty is None
     a, b = as_operand(a, name="matmul"), as_operand(b, name="matmul")
     sparse = [x for x in (a, b) if isinstance(x, SparseArray)]
     is_simple = plain and mask is format is capacity is None
     if is_simple and len(sparse) == 1 and len(sparse[0].layout.shape) <= 2:
+        refuse_broken(sparse[0])
         return _with_dense(a, b)  # The common call does no more than find its compiled program.
     left, right, out = _labels(a, b)
     if not plain:
-        return _generalised(a, b, reduce, combine, mask, format, capacity)
+        return _generalised(a, b, Semiring(reduce, combine, empty), mask, format, capacity)
     return labelled_einsum(
         [(a, left), (b, right)], out, name="matmul", mask=mask, format=format, capacity=capacity
     )
 
 
 def _generalised(
-    a: Any, b: Any, reduce: str, combine: Any, mask: Any, format: FormatLike, capacity: int | None
+    a: Any, b: Any, semiring: Semiring, mask: Any, format: FormatLike, capacity: int | None
 ) -> Any:
-    if reduce not in REDUCTIONS:
-        raise ValueError(f"matmul: reduce is {reduce!r}; choose one of {', '.join(REDUCTIONS)}.")
+    if semiring.reduce not in REDUCTIONS:
+        raise ValueError(
+            f"matmul: reduce is {semiring.reduce!r}; choose one of {', '.join(REDUCTIONS)}."
+        )
     sparse = [isinstance(x, SparseArray) for x in (a, b)]
     if not any(sparse):
         raise ValueError(
-            "matmul: reduce= and combine= act on stored entries, so one operand must be sparse."
+            "matmul: reduce=, combine= and empty= act on stored entries, so one operand must be "
+            "sparse."
         )
     vectors = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
     a, b = a if a.ndim > 1 else a.reshape(1, len(a)), b if b.ndim > 1 else b.reshape(len(b), 1)
+    if all(sparse) and not vectors:
+        return semiring_product(a, b, _labels(a, b), semiring, mask, format, capacity)
     if all(sparse):
-        options = {"mask": mask, "capacity": capacity, "format": "csr"}
-        if vectors and mask is None and capacity is None:
-            options["capacity"] = a.shape[-2] * b.shape[-1]
-        found = semiring_product(a, b, matmul(ones_on(a), ones_on(b), **options), reduce, combine)
-        if not vectors:
-            like = a if mask is None else mask
-            return build("matmul", walk, found, like=like, format=format, capacity=capacity)
-        result = found.todense()
+        mask = stored_whole(np.ones((a.shape[-2], b.shape[-1]), bool)) if mask is None else mask
+        result = semiring_product(a, b, _labels(a, b), semiring, mask).todense()
     elif mask is not None:
         raise ValueError("matmul: with reduce= or combine=, mask= needs two sparse operands.")
     else:
-        result = aggregate(a, b, reduce, combine)
+        result = aggregate(a, b, semiring)
     result = result.squeeze(vectors)
     if format is None:
         return result
-    return from_dense(result, resolve_format(format, result.ndim), capacity)
+    stored = from_dense(result, resolve_format(format, result.ndim), capacity)
+    return failed(stored, inherited("matmul", a, b))
 
 
 def _labels(a: Any, b: Any) -> tuple[Labels, Labels, Labels]:
@@ -127,6 +140,7 @@ def _with_dense(a: Any, b: Any) -> jax.Array:
     return contract(b, right, [(a, left)], out)
 
 
+@placed
 def sddmm(a: SparseArray, u: Any, v: Any) -> SparseArray:
     """`a * (u @ v)`, computed only at `a`'s entries. It has `a`'s pattern.
 

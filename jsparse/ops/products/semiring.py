@@ -1,5 +1,7 @@
 """The product of two sparse matrices under another reduction or another combining function."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -7,28 +9,58 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.encoding import FormatLike
+from jsparse.ops.einsums.notation import labelled_einsum
 from jsparse.ops.pointwise.mapping import on_stored, with_values
-from jsparse.ops.products.aggregation import as_rows
-from jsparse.primitives.arrays import INT32_MAX, Array, accumulator, add_at, take, where
+from jsparse.ops.products.aggregation import Semiring, as_rows
+from jsparse.ops.products.contraction import Labels
+from jsparse.primitives.arrays import INT32_MAX, Array, accumulator, take, where
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
 from jsparse.primitives.search import find
+from jsparse.primitives.summing import add_by_id
 from jsparse.primitives.winners import Combine, worst
-from jsparse.storage import SparseArray, per_member
+from jsparse.storage import SparseArray, build, per_member, walk
 from jsparse.storage.lookup import stream_of
 
 Patterns = tuple[Rows, Rows, Rows]
 
 
-def ones_on(a: SparseArray) -> SparseArray:
-    """CSR ones at `a`'s entries. Their plain product has the result's pattern and term counts."""
+def semiring_product(
+    a: SparseArray,
+    b: SparseArray,
+    labels: Sequence[Labels],
+    semiring: Semiring,
+    mask: SparseArray | None,
+    format: FormatLike = None,
+    capacity: int | None = None,
+) -> SparseArray:
+    """`matmul` of two sparse matrices, or batches of them, given its three sets of labels."""
+    # The plain product of ones has the result's pattern, and the count of terms at each place.
+    terms = [(_ones_on(a), labels[0]), (_ones_on(b), labels[1])]
+    counts = labelled_einsum(
+        terms, labels[2], name="matmul", mask=mask, format="csr", capacity=capacity
+    )
+    store = functools.partial(
+        build, "matmul", walk, like=a if mask is None else mask, format=format
+    )
+    has_gaps = mask is not None
+    if not semiring.is_zero_when_empty:
+        stored = store(counts, capacity=capacity)
+        if stored.layout.entry_shape or stored.layout.has_fixed_capacity:  # Fill has no terms.
+            counts, capacity, has_gaps = as_rows(stored), stored.capacity, True
+    return store(_on_pattern(a, b, counts, semiring, has_gaps), capacity=capacity)
+
+
+def _ones_on(a: SparseArray) -> SparseArray:
     a = as_rows(a)
     return with_values(a, np.ones(a.buffer.shape, np.float32))
 
 
-def semiring_product(
-    a: SparseArray, b: SparseArray, counts: SparseArray, reduce: str, combine: Combine
+def _on_pattern(
+    a: SparseArray, b: SparseArray, counts: SparseArray, semiring: Semiring, has_gaps: bool
 ) -> SparseArray:
-    """The values of the product on the pattern of `counts`, which is CSR."""
+    """The product on the pattern of the CSR `counts`. With `has_gaps`, some of those may be 0."""
+    reduce, combine, _ = semiring
 
     def member(*matrices: SparseArray) -> Array:
         streams = [jax.tree.map(jnp.asarray, stream_of(m)) for m in matrices]
@@ -43,12 +75,11 @@ def semiring_product(
             result = _sum(combine, patterns, left, right)
         if reduce == "mean":
             dtype = jnp.result_type(result, float)
-            return (result / jnp.maximum(count, 1)).astype(dtype)
-        if jnp.issubdtype(result.dtype, jnp.inexact):  # Counts are NaN if the capacity overflowed.
-            result = result * (count * 0 + 1).astype(result.dtype)
-        return result
+            wide = accumulator(dtype)
+            result = (result.astype(wide) / jnp.maximum(count, 1).astype(wide)).astype(dtype)
+        return semiring.filled(result, count > 0) if has_gaps else result
 
-    return with_values(counts, per_member(member, as_rows(a), as_rows(b), counts))
+    return with_values(counts, per_member(member, as_rows(a), as_rows(b), counts, values=True))
 
 
 def _over_terms(patterns: Patterns, step: Any, state: Any) -> Any:
@@ -94,7 +125,7 @@ def _plain_sum(combine: Combine, patterns: Patterns, left: Array, right: Array) 
 
     def step(total: Array, pairs: Pairs, slot: Array) -> Array:
         terms = combine(take(left, pairs.left), take(right, pairs.right))
-        return add_at(total, slot, terms.astype(total.dtype))
+        return add_by_id(total, slot, terms.astype(total.dtype))
 
     return _over_terms(
         patterns, step, jnp.zeros(len(patterns[2].columns), accumulator(dtype))
@@ -127,7 +158,9 @@ def _sum_jvp(combine: Combine, primals: Any, tangents: Any) -> tuple[Array, Arra
         def step(totals: dict[int, Array], pairs: Pairs, slot: Array) -> dict[int, Array]:
             own = pairs.left, pairs.right
             terms = jax.vjp(combine, *map(take, values, own))[1](take(s, slot))
-            return {k: add_at(x, where(slot >= 0, own[k], -1), terms[k]) for k, x in totals.items()}
+            return {
+                k: add_by_id(x, where(slot >= 0, own[k], -1), terms[k]) for k, x in totals.items()
+            }
 
         return _over_terms(patterns, step, start)
 

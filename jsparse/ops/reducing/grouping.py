@@ -22,10 +22,12 @@ from jsparse.primitives.arrays import (
     take,
     where,
 )
+from jsparse.primitives.contraction.primitive import sum_by_key
 from jsparse.primitives.order import order, tally
 from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.segment import largest_of_segments
 from jsparse.primitives.stream import Stream, run_starts
+from jsparse.primitives.summing import can_drift
 from jsparse.primitives.winners import worst
 from jsparse.storage import Entries
 
@@ -76,6 +78,8 @@ class Groups:
         if self.bounds is not None and mode != "add" and x.ndim == 1 and x.dtype.kind == "f":
             sign = np.array(1 if mode == "max" else -1, x.dtype)
             return sign * jnp.maximum(largest_of_segments(self.bounds, sign * x), sign * fill)
+        if mode == "add" and self.count != 1 and can_drift(x.dtype, len(x)):
+            return sum_by_key(self.count, self.ids, x)
         if self.count != 1 or not len(x):
             return scatter(self.count, self.ids, x, mode, fill)
         reducer = getattr(jnp, "sum" if mode == "add" else mode)

@@ -17,7 +17,8 @@ from jsparse.encoding import FormatLike
 from jsparse.ops.inputs import as_axes, as_operand, require_sparse, result_dtype
 from jsparse.ops.reducing.reducers import Reducer
 from jsparse.ops.reducing.results import apply_reducer
-from jsparse.primitives.arrays import has_x64
+from jsparse.primitives.arrays import accumulator, has_x64
+from jsparse.primitives.jaxprs import Snapshot
 from jsparse.storage import SparseArray
 
 Axis = int | Sequence[int] | None
@@ -61,8 +62,9 @@ def reduce(
         raise ValueError(f"reduce: identity must be a scalar, but has shape {identity.shape}.")
     dtype = result_dtype(a, identity)
     identity = identity if isinstance(identity, jax.Array) else np.asarray(identity, dtype)
+    row = jax.ShapeDtypeStruct((1,), accumulator(dtype))
     return apply_reducer(
-        Reducer("reduce", dtype, True, op, identity),
+        Reducer("reduce", dtype, True, Snapshot(op, row, row), identity),
         a,
         tuple(sorted(as_axes(axis, a.ndim))),
         keepdims=keepdims,

@@ -18,6 +18,7 @@ from jsparse.ops.reducing.reducers import Reducer
 from jsparse.ops.shapes.rebuilding import map_leaves, possible_entries, with_batch_shape
 from jsparse.primitives.arrays import Array, accumulator, namespace, to_host, where
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     SparseArray,
@@ -36,6 +37,7 @@ from jsparse.storage.segments import segments_of
 Axes = tuple[int, ...]
 
 
+@placed
 def apply_reducer(
     reducer: Reducer,
     a: SparseArray,

@@ -18,6 +18,7 @@ from jsparse.ops.reducing import reductions
 from jsparse.primitives import arrays
 from jsparse.primitives.arrays import Array, accumulator, ravel, scatter
 from jsparse.primitives.order import order
+from jsparse.primitives.placement import placed
 from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.segment import (
     by_ids,
@@ -46,6 +47,7 @@ from jsparse.storage.segments import segments_of
 Axis = int | Sequence[int] | None
 
 
+@placed
 def softmax(a: SparseArray, axis: Axis = -1, *, where: Any = None) -> SparseArray:
     """`exp(a) / sum(exp(a))` over the stored entries along `axis`, on the same pattern.
 
@@ -64,6 +66,7 @@ def softmax(a: SparseArray, axis: Axis = -1, *, where: Any = None) -> SparseArra
     return _normalised(_softmax, *_logits(a, axis, where, "softmax"))
 
 
+@placed
 def log_softmax(a: SparseArray, axis: Axis = -1, *, where: Any = None) -> SparseArray:
     """The logarithm of `softmax`, computed stably. Entries that take no part give `-inf`.
 
@@ -74,6 +77,7 @@ def log_softmax(a: SparseArray, axis: Axis = -1, *, where: Any = None) -> Sparse
     return _normalised(_log_softmax, *_logits(a, axis, where, "log_softmax"))
 
 
+@placed
 def logsumexp(
     a: SparseArray,
     axis: Axis = None,
@@ -137,7 +141,7 @@ def _new_values(function: Callable[..., Array], a: SparseArray, axes: tuple[int,
         entries = walk_all(a)
         flat = apply(entries, _groups(entries, axes))
         values = unwalk(flat, a.layout, math.prod(a.buffer.shape[: a.n_batch + 1]))
-        return values.reshape(a.buffer.shape)
+        return inherited("", a).poison(values.reshape(a.buffer.shape))
 
     def member(a: SparseArray) -> Array:
         dims, layout, inside = [axis - n_batch for axis in axes], a.layout, None
@@ -154,7 +158,9 @@ def _new_values(function: Callable[..., Array], a: SparseArray, axes: tuple[int,
             logits = entries.values.astype(accumulator(a.dtype))
             return segment_softmax(groups.positions, logits, groups.loose).astype(a.dtype)
         values = unwalk(apply(entries, groups), a.layout, a.capacity)
-        return inherited("", a).poison(arrays.where(inside, values))
+        return inherited("", a, reads=None if groups.positions is None else ()).poison(
+            arrays.where(inside, values)
+        )
 
     n_batch = a.n_batch
     return per_member(member, a, inherit=False)

@@ -38,10 +38,12 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
+from jsparse.primitives.placement import placed, placed_from_host
 from jsparse.storage import Entries, SparseArray, walk_all
 from jsparse.storage.layout import Shape
 
 
+@placed_from_host
 def concatenate(
     arrays: Sequence[Any],
     axis: int | None = 0,
@@ -142,6 +144,7 @@ def _join_features(parts: Sequence[SparseArray], dim: int) -> SparseArray:
     return parts[0].reusing_pattern(values, layout.with_entry_shape(values.shape[n + 1 :]))
 
 
+@placed_from_host
 def block_diag(*arrays: Any, format: FormatLike = None, capacity: int | None = None) -> SparseArray:
     """Puts matrices along the diagonal of a larger one. Dense ones are stored whole.
 
@@ -216,6 +219,7 @@ def _members_on_diagonal(
     return rebuild("block_diag", make, a, n_batch=0, format=format, capacity=capacity)
 
 
+@placed
 def kron(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = None) -> SparseArray:
     """The Kronecker product: a copy of `b` for each entry of `a`, times that entry.
 

@@ -21,11 +21,13 @@ from jsparse.primitives.arrays import (
     is_traced,
     namespace,
 )
+from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Entries, SparseArray, unview, walk
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
+@placed_from_host
 def pad(
     array: SparseArray,
     pad_width: Any,

@@ -24,12 +24,14 @@ from jsparse.ops.shapes.rebuilding import (
     with_batch_shape,
 )
 from jsparse.primitives.arrays import index_dtype, namespace, to_device, to_host
+from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, Layout, SparseArray, walk_all
 from jsparse.storage.layout import Shape
 
 _transposed = functools.lru_cache(maxsize=4096)(Layout.transposed)
 
 
+@placed
 def transpose(
     a: SparseArray,
     axes: Sequence[int] | None = None,
@@ -79,6 +81,7 @@ def reverse_axes(a: SparseArray) -> SparseArray:
     return _relabelled(a, tuple(reversed(range(a.ndim))))
 
 
+@placed
 def matrix_transpose(
     a: SparseArray, *, format: FormatLike = None, capacity: int | None = None
 ) -> SparseArray:
@@ -107,6 +110,7 @@ def _formatted(a: SparseArray, format: FormatLike, capacity: int | None) -> Spar
     return a if format is None and capacity is None else asformat(a, format, capacity=capacity)
 
 
+@placed
 def reshape(
     a: SparseArray,
     shape: Any,
@@ -243,6 +247,7 @@ def _groups(old: Shape, new: Shape) -> list[tuple[tuple[int, ...], tuple[int, ..
     return groups[::-1]
 
 
+@placed
 def broadcast_to(
     a: SparseArray, shape: Any, *, format: FormatLike = None, capacity: int | None = None
 ) -> SparseArray:

@@ -19,6 +19,7 @@ from jsparse.primitives.contraction.spec import (
 )
 from jsparse.primitives.marks import with_mark
 from jsparse.primitives.order import order
+from jsparse.primitives.summing import can_drift
 
 
 def suits(spec: Spec) -> bool:
@@ -59,8 +60,10 @@ def contract(
             False,
         )
 
+    checks = spec.exact, spec.from_zero
     if segments is not positions:
-        segments = with_mark(segments, positions[0] == -1)
+        broken = spec.is_broken(positions, keys, [x.shape for x in operands])
+        segments, checks = with_mark(segments, broken), (False, True)
     inner = [label for label in a_term.labels if label in b_term.labels]
     rows, columns = ([x for x in term.labels if x not in inner] for term in (a_term, b_term))
     n_rows, n_inner, width = (
@@ -71,14 +74,15 @@ def contract(
         a if transposed else aligned(a, a_term.labels, rows + inner),
         aligned(b, b_term.labels, inner + columns),
     )
+    is_long = can_drift(a.dtype, spec.slots * n_inner // spec.out_shape[0])
+    strides = (1, n_rows) if transposed else (n_inner, 1)
     tile, tiles = cpu.tiling(width, a.dtype, rows=n_rows)
     (result,) = cpu.launch(
-        cpu.Kernel("blocks.multiply", **tile, step=1 + loose),
+        cpu.Kernel("blocks.multiply", **tile, step=1 + loose, long=is_long),
         [segments, left, right, a, b],
         [jax.ShapeDtypeStruct((spec.out_shape[0], *(sizes[x] for x in rows + columns)), a.dtype)],
         parts=site.parts(spec.slots * n_rows * n_inner * (1 + width // 16)),
-        sizes=(n_rows, n_inner, width, tiles, *((1, n_rows) if transposed else (n_inner, 1))),
-        spoils=True,
+        sizes=(n_rows, n_inner, width, tiles, *strides, *checks),
     )
     result = aligned(result, rows + columns, spec.out.labels)
     if spec.out.access == ENTRY and factors:

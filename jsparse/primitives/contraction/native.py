@@ -17,7 +17,7 @@ from jax import lax
 from jsparse import cpu
 from jsparse.primitives.arrays import Array
 from jsparse.primitives.contraction import blocks, portable, structured
-from jsparse.primitives.contraction.rows import Operands, Rows
+from jsparse.primitives.contraction.rows import LONGEST, Operands, Rows
 from jsparse.primitives.contraction.spec import ENTRY, Spec, aligned, without_groups
 
 REUSE = 16  # Rows that are used this often each are worth padding to whole vectors.
@@ -47,6 +47,8 @@ def contract(
         return other.contract(site, spec, positions, keys, operands)
 
     n_heads, width = (math.prod(sizes[label] for label in group) for group in (heads, columns))
+    if not is_row[-1] and width > LONGEST:
+        return portable.contract(site, spec, positions, keys, operands)
     lengths = [len(x) for x in operands] + [spec.out_shape[0]]
     padded = width
     if REUSE * sum(itertools.compress(lengths, is_row)) <= 2 * spec.slots:

@@ -36,6 +36,12 @@ class Plan:
         return Plan(positions, key, False, len(bounds(self.positions, self.loose)[0])), slots
 
     @functools.cached_property
+    def longest(self) -> int:
+        """The most slots in one segment."""
+        begin, end = bounds(self.positions, self.loose)
+        return int((end - begin).max(initial=0))
+
+    @functools.cached_property
     def by_length(self) -> tuple[np.ndarray, ...]:
         """The segments ordered by length, so that a loop over each ends where it was predicted to.
 

@@ -10,37 +10,51 @@ import jax.numpy as jnp
 from jax import lax
 
 from jsparse import cpu
-from jsparse.primitives import folding
+from jsparse.primitives import folding, summing
 from jsparse.primitives.arrays import Array, arange, both, in_range, take, where
+from jsparse.primitives.contraction import expanded
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, aligned, without_groups
-from jsparse.primitives.marks import nan_if_marked
+from jsparse.primitives.marks import nan_if
 from jsparse.primitives.positions import bounds, expand
+
+BIN = ENTRY - 1  # Beside the accesses: where each slot adds to in a long sum.
 
 
 def contract(
     site: cpu.Site, spec: Spec, positions: Array, keys: Sequence[Array], operands: Sequence[Array]
 ) -> Array:
     """One member's result."""
-    spec, keys = without_groups(spec, positions, keys)
     terms, shapes = (*spec.operands, spec.out), [x.shape for x in operands] + [spec.out_shape]
-    slots = spec.slots
-    blank = nan_if_marked(positions, jnp.zeros((), operands[0].dtype))
+    slots, dtype = spec.slots, operands[0].dtype
+    blank = nan_if(spec.is_broken(positions, keys, shapes[:-1]), jnp.zeros((), dtype))
     result = jnp.full(spec.out_shape, blank)
     if not (slots and all(map(math.prod, shapes))):
         return result
+    if expanded.suits(spec, operands):
+        with jax.default_matmul_precision(spec.precision):
+            return expanded.contract(spec, len(positions) - 1, keys[0], operands) + blank
+    spec, keys = without_groups(spec, positions, keys)
     rows = {term.access: shape[0] for term, shape in zip(terms, shapes)}
     footprint = functools.reduce(jax.core.max_dim, (math.prod(shape[1:]) for shape in shapes))
+    is_long = summing.can_drift(dtype, slots) and spec.is_long(footprint)
     elementwise = all(set(term.labels) <= set(spec.out.labels) for term in terms)
     if (
         spec.out.access == SEGMENT
         and elementwise
         and folding.pays(site, positions, slots, footprint, spec.loose)
     ):
-        return _by_segment(site, spec, positions, keys, operands, blank)
+        return _by_segment(site, spec, positions, keys, operands, blank, is_long)
     index = dict(enumerate(keys))
     if SEGMENT in rows or spec.loose:
         index[SEGMENT] = expand(positions, slots, loose=spec.loose)
     chunk = folding.chunk_size(site, slots, footprint)
+    is_plain_sum = len(result) == 1 and not (is_long and slots > 64 * chunk)
+    owners = None
+    if is_long and not is_plain_sum:
+        index[BIN], owners = summing.bins_for(
+            index[spec.out.access], len(result), spec.out.access == SEGMENT
+        )
+        result = jnp.full((len(result) + len(owners), *result.shape[1:]), blank)
 
     def step(number: Array, result: Array) -> Array:
         start = lax.min(number * chunk, jnp.asarray(slots - chunk, jnp.result_type(number)))
@@ -63,15 +77,17 @@ def contract(
         if spec.out.access == ENTRY:
             return lax.dynamic_update_slice_in_dim(result, where(live, products) + blank, start, 0)
         live &= slot >= number * chunk  # The last chunk overlaps the one before.
-        if len(result) == 1:  # More exact than a scatter, too.
+        if is_plain_sum:  # More exact than a scatter, too.
             products = where(live & (here[spec.out.access] == 0), products)
             return result + products.sum(0, keepdims=True, dtype=result.dtype)
-        target = where(live, here[spec.out.access], -1)
+        target = where(live, here.get(BIN, here[spec.out.access]), -1)
         return result.at[target].add(products, mode="drop", wrap_negative_indices=False)
 
     if chunk == slots:
-        return step(jnp.zeros((), jnp.int32), result)
-    return lax.fori_loop(0, -(-slots // chunk), step, result)
+        result = step(jnp.zeros((), jnp.int32), result)
+    else:
+        result = lax.fori_loop(0, -(-slots // chunk), step, result)
+    return result if owners is None else summing.without_bins(result, owners)
 
 
 def _by_segment(
@@ -81,6 +97,7 @@ def _by_segment(
     keys: Sequence[Array],
     operands: Sequence[Array],
     blank: Array,
+    is_long: bool,
 ) -> Array:
     def terms(slot: Array, segment: Array) -> Array:
         here = {ENTRY: slot, SEGMENT: segment} | {k: take(key, slot) for k, key in enumerate(keys)}
@@ -91,7 +108,7 @@ def _by_segment(
         return where(live, _products(site, read, spec))
 
     if spec.out.labels or any(term.access == SEGMENT for term in spec.operands):
-        return folding.fold(site, positions, spec.slots, terms, "add", blank)
+        return folding.fold(site, positions, spec.slots, terms, "add", blank, is_long=is_long)
     return folding.fold_values(site, positions, terms(None, None), "add", False) + blank
 
 
@@ -104,7 +121,8 @@ def _products(site: cpu.Site, read: Sequence[Array], spec: Spec) -> Array:
         # A product of small matrices, which would be larger than any of them if spelled out.
         number = {label: k for k, label in enumerate(order, 1)}
         pairs = [item for x, own in zip(read, labels) for item in (x, [0, *map(number.get, own)])]
-        products = jnp.einsum(*pairs, [0, *map(number.get, present)])
+        with jax.default_matmul_precision(spec.precision):
+            products = jnp.einsum(*pairs, [0, *map(number.get, present)])
     else:
         factors = (aligned(x, own, order) for x, own in zip(read, labels))
         products = functools.reduce(operator.mul, factors)

@@ -27,15 +27,32 @@ def contract(
     loose: bool = False,
     plan: Plan | None = None,
     groups: tuple[int, int] | None = None,
+    exact: bool = False,
+    from_zero: bool = False,
 ) -> jax.Array:
     """Sums products over the entries of a stream, as `Spec` describes. Operands are promoted."""
     dtype = jnp.result_type(*(x for x, _ in operands))
     working = np.dtype(np.int32) if dtype == jnp.bool_ else accumulator(dtype)
+    terms, precision = tuple(term for _, term in operands), jax.config.jax_default_matmul_precision
     spec = Spec(
-        tuple(term for _, term in operands), out, out_shape, slots, len(keys), loose, plan, groups
+        terms, out, out_shape, slots, len(keys), loose, plan, groups, exact, from_zero, precision
     )
     dense = (jnp.asarray(x).astype(working) for x, _ in operands)
     return _contract(positions, *keys, *dense, spec=spec)[0].astype(dtype)
+
+
+def sum_by_key(count: int, ids: Array, values: Array) -> jax.Array:
+    """`[count, ...]`: the accurate sum of the slots with each id. Other ids are left out."""
+    labels, everything = tuple(range(values.ndim - 1)), np.array([0, len(ids)], ids.dtype)
+    terms, shape = [(values, Term(ENTRY, labels))], (count, *values.shape[1:])
+    return contract(everything, [ids], terms, Term(0, labels), shape, slots=len(ids))
+
+
+def take_by_key(table: Array, ids: Array) -> jax.Array:
+    """The transpose of `sum_by_key`: each slot's row of `table`, or 0."""
+    labels, everything = tuple(range(table.ndim - 1)), np.array([0, len(ids)], ids.dtype)
+    terms, shape = [(table, Term(0, labels))], (len(ids), *table.shape[1:])
+    return contract(everything, [ids], terms, Term(ENTRY, labels), shape, slots=len(ids))
 
 
 class _Contract(Multilinear):

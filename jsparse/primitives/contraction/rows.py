@@ -15,8 +15,11 @@ from jsparse.primitives.arrays import Array
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, row_of_entries
 from jsparse.primitives.positions import segment_count
+from jsparse.primitives.summing import can_drift
 
 SMALL_RESULT = 4 << 20  # Bytes.
+# Terms of a sum that a kernel can add in dozens at a time, with no further care against drift.
+LONGEST = 1 << 16
 SHARERS = 64  # Segments that should share a band while it is in the cache.
 
 Operands = list[tuple[Array, int]]  # Each `[n, heads, width]`, with its access.
@@ -93,7 +96,7 @@ class Rows(NamedTuple):
         self, plan: Plan | None, weights: Array, rows: Operands, shape: tuple[int, ...]
     ) -> Array:
         parts = self.site.parts(self._steps)
-        if plan and rows and plan.columns <= 1 << 16:
+        if plan and rows and plan.columns <= 1 << 16 and plan.longest <= LONGEST:
             kernel = cpu.Kernel("vector.planned", dtype=self.dtype.name)
             return cpu.launch(
                 kernel, [*plan.by_length, weights, rows[0][0]], self._types([shape]), parts=parts
@@ -109,7 +112,7 @@ class Rows(NamedTuple):
             results,
             parts=parts,
             phases=1 + (parts > 1),
-            spoils=True,
+            sizes=self._sizes(),
         )[0]
 
     def _scatter(self, weights: Array, rows: Operands, key: int, shape: tuple[int, ...]) -> Array:
@@ -119,7 +122,9 @@ class Rows(NamedTuple):
         copies = min(
             self.site.threads(self._steps), 1 + self.spec.slots // ((2 if small else 12) * shape[0])
         )
-        results = [shape, (copies - 1, *shape)]
+        is_long = self.spec.is_long(self.heads * self.width)
+        wide = is_long and can_drift(self.dtype, self.spec.slots)
+        results = [shape, (2 * copies if wide else copies - 1, *shape)]
         return self._launch(
             "scatter",
             weights,
@@ -127,7 +132,8 @@ class Rows(NamedTuple):
             [row, self.keys[key]],
             results,
             shape[0],
-            phases=1 + (copies > 1),
+            phases=1 + (copies > 1 or wide),
+            wide=wide,
             copies=copies,
             rowed=row is not None,
         )
@@ -152,6 +158,11 @@ class Rows(NamedTuple):
     @property
     def _steps(self) -> int:
         return (self.spec.slots + len(self.positions)) * self.heads * (1 + self.width // 16)
+
+    def _sizes(self, tiles: int = 1, sweeps: int = 1, band: int = 0, copies: int = 0) -> tuple:
+        """The run-time sizes, in the order of `kernels/passes.py`."""
+        spec, shape = self.spec, (self.heads, self.width)
+        return (spec.slots, *shape, tiles, sweeps, band, copies, spec.exact, spec.from_zero)
 
     def _keyed_rows(self, rows: Operands) -> int:
         return max((len(x) for x, access in rows if access >= 0), default=0)
@@ -186,6 +197,7 @@ class Rows(NamedTuple):
         parts = threads // copies * copies if copies else self.site.parts(self._steps)
         # Sweeps need one key, and segments enough to share each band.
         can_sweep = len(rows) + bool(copies) == 1 and copies in (0, parts) and self.heads == 1
+        can_sweep = can_sweep and self._mean_length <= LONGEST
         sharers = segments if can_sweep and segments >= 4 * threads else 0
         uses = spec.slots / max(keyed_rows, 1)
         cache, band = cpu.caching(keyed_rows, self.width * self.dtype.itemsize, uses, sharers)
@@ -197,19 +209,9 @@ class Rows(NamedTuple):
         # An operand that is absent is never read, so any array can stand in for it.
         operands = [self.positions if x is None else x for x in self._term(weights, rows) + more]
         types = self._types([*results, ((segments + parts) * (cache == "sweep"),)])
-        sizes = (
-            spec.slots,
-            self.heads,
-            self.width,
-            tiles,
-            max(-(-keyed_rows // max(band, 1)), 1),
-            band,
-            copies,
-        )
+        sizes = self._sizes(tiles, max(-(-keyed_rows // max(band, 1)), 1), band, copies)
         kernel = cpu.Kernel(f"contract.{name}", **tile, **options, cache=cache)
-        return cpu.launch(
-            kernel, operands, types, parts=parts, phases=phases, sizes=sizes, spoils=True
-        )[0]
+        return cpu.launch(kernel, operands, types, parts=parts, phases=phases, sizes=sizes)[0]
 
 
 def _by_access(operands: Operands, access: int) -> tuple[Array, Operands]:

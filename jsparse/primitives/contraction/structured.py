@@ -7,7 +7,7 @@ import jax
 
 from jsparse import cpu
 from jsparse.primitives.arrays import Array
-from jsparse.primitives.contraction.rows import SHARERS
+from jsparse.primitives.contraction.rows import LONGEST, SHARERS
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, Term
 
 LARGEST_GROUP = 32  # The kernel keeps the rows of one group at least on its stack.
@@ -20,6 +20,7 @@ def suits(spec: Spec) -> bool:
         spec.groups is not None
         and spec.groups[1] <= LARGEST_GROUP
         and is_wide
+        and spec.slots <= LONGEST * spec.out_shape[0]
         and sorted(spec.operands) == [Term(ENTRY), Term(0, spec.out.labels)]
     )
 
@@ -37,6 +38,5 @@ def contract(
         [positions, places, weights, x],
         [jax.ShapeDtypeStruct(spec.out_shape, x.dtype)],
         parts=min(site.parts(spec.slots * (1 + width // 16)), -(-spec.out_shape[0] // SHARERS)),
-        sizes=(width, tiles),
-        spoils=True,
+        sizes=(width, tiles, spec.exact),
     )[0]

@@ -7,12 +7,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jsparse.encoding import Level
 from jsparse.primitives.arrays import (
     Array,
     arange,
     cast,
     fit,
+    in_range,
     index_dtype,
     on_host,
     scatter,
@@ -20,6 +23,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.marks import any_outside
 from jsparse.primitives.order import tally
 from jsparse.primitives.positions import expand
 
@@ -151,7 +155,25 @@ class StoredLevel(abc.ABC):
         slots, extent, gaps = self.reach
         return extent if gaps is None else where(extent > slots, extent, gaps.sum(dtype="int32"))
 
+    @property
+    def bound(self) -> int:
+        """The coordinates lie below this."""
+        return self.level.m or self.size
+
+    def has_bad_positions(self) -> Array:
+        """Whether the positions are marked or begin or end where they cannot."""
+        return np.False_
+
+    def has_bad_coordinates(self) -> Array:
+        """Whether a coordinate in use is out of range."""
+        if not self.has_coordinates:
+            return np.False_
+        _, extent, gaps = self.reach
+        if gaps is None:
+            return any_outside(self.coordinates, extent, self.bound)
+        return (gaps & ~in_range(self.coordinates, self.bound)).any()
+
     def check(self, faults: Faults, name: str) -> None:
         """Checks the level's own invariants. Order and uniqueness span levels, and are not here."""
         if self.has_coordinates:
-            faults.check_range(self.coordinates, self.size, self.reach.mask, name)
+            faults.check_range(self.coordinates, self.bound, self.reach.mask, name)

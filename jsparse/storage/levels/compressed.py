@@ -13,6 +13,7 @@ from jsparse.primitives.arrays import (
     arange,
     cast,
     fit,
+    in_range,
     index_dtype,
     namespace,
     take,
@@ -81,6 +82,9 @@ class Compressed(StoredLevel):
     def recount(self, count: Array) -> Array:
         slot = arange(len(self.positions), self.positions)
         return where(slot < len(self.positions) - 1, self.positions, count)
+
+    def has_bad_positions(self) -> Array:
+        return (self.positions[0] != 0) | ~in_range(self.segments[-1], len(self.coordinates) + 1)
 
     def check(self, faults: Faults, name: str) -> None:
         self._check_positions(faults, name)

@@ -13,6 +13,7 @@ from jsparse.encoding import Level
 from jsparse.primitives.arrays import (
     Array,
     arange,
+    both,
     cast,
     fit,
     index_dtype,
@@ -68,6 +69,12 @@ class Loose(Compressed):
 
     def padded_positions(self, length: int) -> Array:
         return fit(self.positions, length)
+
+    def has_bad_positions(self) -> Array:
+        slots = len(self.coordinates)
+        begin, end = bounds(cast(self.positions, index_dtype(slots)), loose=True)
+        bad = (begin < 0) | (begin > end) | (end > slots)
+        return both(self.above.mask, bad & (begin != end)).any()  # An empty one may lie anywhere.
 
     def _check_positions(self, faults: Faults, name: str) -> None:
         xp, slots = namespace(self.segments), len(self.coordinates)

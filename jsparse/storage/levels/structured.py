@@ -7,7 +7,6 @@ A group with fewer than `n` entries is filled with zeros at its first free coord
 
 from jsparse.encoding import Level
 from jsparse.primitives.arrays import arange, namespace, scatter, take, where
-from jsparse.primitives.guard import Faults
 from jsparse.storage.levels.base import Nodes, Packed, Packing, StoredLevel
 from jsparse.storage.levels.dense import Dense
 
@@ -48,6 +47,3 @@ class Structured(Dense):
     @staticmethod
     def lengths(level: Level, size: int, parents: int, room: int) -> tuple[int, int]:
         return 0, parents * (level.n or 0)
-
-    def check(self, faults: Faults, name: str) -> None:
-        faults.check_range(self.coordinates, self.level.m or 0, None, name)
