@@ -1,6 +1,6 @@
 """The memory layouts that machine code shares with XLA and with Python.
 
-The C structs follow `xla/ffi/api/c_api.h`; a test compares them with the installed header.
+The C structs follow `xla/ffi/api/c_api.h`; `header` compares them with the installed header.
 """
 
 from typing import Any
@@ -69,7 +69,7 @@ def offset(path: str) -> int:
 
 # Our own records are arrays of 64-bit words, indexed by these names.
 
-# What a call's one attribute holds; the kernel's run-time sizes follow.
+# What a call's first attribute holds; the kernel's run-time sizes follow.
 KERNEL, PHASES, PARTS, RESULT_RANK, RESULT, RESULT_ITEMSIZE, SIZES = range(7)
 MAX_SIZES = 10
 

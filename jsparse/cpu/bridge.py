@@ -12,13 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparse.cpu import abi, compiler
-from jsparse.cpu.compiler import Kernel
+from jsparse.cpu import abi, compiler, targets
+from jsparse.cpu.compiler import Kernel, KernelError
 from jsparse.cpu.machine import cores
 
 PER_THREAD = 1 << 20  # Elements that pay for starting a thread outside XLA.
 
-_Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 _addresses: dict[str, int] = {}
 _registered: set[str] = set()
 
@@ -50,36 +49,39 @@ def launch(
     if not any(isinstance(x, jax.Array) for x in operands):
         config[abi.KERNEL] = _address(kernel)
         return _run_on_host(config, operands, results)
-    config[abi.KERNEL] = _register(kernel)
+    config[abi.KERNEL] = register(kernel)
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
     aliases = {len(operands) - 1: 0} if in_place else None
-    call = jax.ffi.ffi_call(
-        kernel.name, types, vmap_method="expand_dims", input_output_aliases=aliases
-    )
     # Kernels read flat buffers, and XLA would compute an operand once more for each new shape.
-    return list(call(*(x if in_place else x.squeeze() for x in operands), config=config))
+    flat = [x if in_place else x.squeeze() for x in operands]
+    options = {"vmap_method": "expand_dims", "input_output_aliases": aliases}
+    return list(targets.call(kernel, types, flat, config, **options))
 
 
 def _address(kernel: Kernel) -> int:
     with compiler.lock:
         if kernel.name not in _addresses:
-            _services()
+            with compiler.reporting("LLVM or the C library cannot be loaded"):
+                _services()
             _addresses[kernel.name] = compiler.load(kernel)
         return _addresses[kernel.name]
 
 
-def _register(kernel: Kernel) -> int:
-    """Makes the kernel's name an FFI target. Returns an id that is the same in every process."""
+def register(kernel: Kernel) -> int:
+    """Makes the kernel an FFI target. Returns an id that is the same in every process."""
     identity = int.from_bytes(hashlib.sha256(kernel.name.encode()).digest()[:7])
     with compiler.lock:
         if kernel.name not in _registered:
-            table = _services()
-            table[abi.WORK] = _address(Kernel("runtime.work"))
+            targets.require_known_ffi()
+            work, handle = _address(Kernel("runtime.work")), _address(Kernel("runtime.handle"))
+            address, table = _address(kernel), _services()
+            if table[abi.N_KERNELS] == abi.MAX_KERNELS:
+                raise KernelError(f"a process holds at most {abi.MAX_KERNELS:,} kernels.")
+            table[abi.WORK] = work
             slot = abi.KERNELS + 2 * table[abi.N_KERNELS]
-            table[slot + 1], table[slot] = _address(kernel), identity
+            table[slot + 1], table[slot] = address, identity
             table[abi.N_KERNELS] += 1
-            handler = jax.ffi.pycapsule(_Function(_address(Kernel("runtime.handle"))))
-            jax.ffi.register_ffi_target(kernel.name, handler, platform="cpu")
+            targets.register(kernel, handle)  # Last, so that the handler always finds the id.
             _registered.add(kernel.name)
     return identity
 
@@ -116,7 +118,7 @@ def _run_on_host(config: np.ndarray, operands: Sequence[Any], results: Sequence[
     threads = min(cores(), int(config[abi.PARTS]), 1 + sum(x.size for x in buffers) // PER_THREAD)
     tasks = config[abi.PARTS] * config[abi.PHASES]
     job[[abi.TASKS, abi.MEMBERS, abi.N_BUFFERS, abi.OWNERS]] = tasks, 1, len(buffers), threads + 1
-    work = _Function(_address(Kernel("runtime.work")))
+    work = targets.Function(_address(Kernel("runtime.work")))
 
     def run(*alive: Any) -> None:  # A helper holds the arrays, even if its caller is interrupted.
         work(job.ctypes.data)

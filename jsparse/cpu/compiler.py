@@ -1,7 +1,8 @@
 """From a kernel's name to machine code in this process.
 
 numba turns the kernel into LLVM IR; its object code is cached on disk, keyed by this package's
-source and the CPU. A later process loads that without importing numba.
+source, the CPU, and numba's version and settings. A later process loads that without importing
+numba.
 """
 
 from __future__ import annotations
@@ -10,9 +11,11 @@ import contextlib
 import functools
 import hashlib
 import importlib
+import importlib.resources
 import os
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +23,15 @@ from jsparse.cpu.machine import processor
 
 _DIGEST_BYTES = 32
 _C_LIBRARY = {"memcpy", "memmove", "memset", "jsparse_services"}
+# Settings that cannot change a kernel's code, and that job schedulers set anew for each process.
+_IRRELEVANT = ("NUMBA_CACHE_", "NUMBA_CUDA_", "NUMBA_NUM_THREADS", "NUMBA_THREADING_")
 
 lock = threading.RLock()
 _checked_functions: list[Any] = []  # Keeps their machine code alive.
+
+
+class KernelError(RuntimeError):
+    """Machine code cannot be compiled or loaded in this process."""
 
 
 class Kernel:
@@ -34,25 +43,80 @@ class Kernel:
         self.name = "_".join(["jsparse", *parts])
 
 
+def _sources(folder: Any) -> Iterator[bytes]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry)
+        elif entry.name.endswith((".py", ".pyc")) and not entry.name.startswith("."):
+            yield entry.read_bytes()
+
+
+def _source_digest() -> str:
+    sources = _sources(importlib.resources.files("jsparse.cpu"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+
+
+SOURCE = _source_digest()  # Taken on import, to stand for the code that this process runs.
+
+
+@contextlib.contextmanager
+def reporting(what: str) -> Iterator[None]:
+    """Makes any error of the block a `KernelError`: numba and LLVM raise all kinds."""
+    try:
+        yield
+    except KernelError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        settings = "".join(f" {name}={value} is set." for name, value in _variables())
+        raise KernelError(
+            f"{what} ({type(error).__name__}: {cause}).{settings} Check that numba and llvmlite "
+            'work, with default settings, or choose js.kernels("portable").'
+        ) from error
+
+
+@functools.cache
+def require_llvm() -> None:
+    """Raises `KernelError` unless LLVM loads. Choosing a kernel's options already needs it."""
+    with lock, reporting("LLVM cannot be loaded"):
+        processor()
+        _engine()
+
+
 def load(kernel: Kernel) -> int:
     """The address of a C function of one word. Hold `lock`, and load each kernel once."""
+    with reporting(f"{kernel.name} cannot be compiled"):
+        if os.environ.get("NUMBA_BOUNDSCHECK", "0") != "0":  # Such code needs numba's own runtime.
+            _checked_functions.append(_compile(kernel))
+            return int(_checked_functions[-1].address)
+        key = repr((SOURCE, _toolchain(), _variables(), _settings_file(), kernel.name))
+        path = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.o"
+        code = _read(path)
+        if code is None:
+            code = _object_code(kernel)
+            _write(path, code)
+        return _link(code, kernel.name)
+
+
+def load_module(assembly: str, name: str) -> int:
+    """The address of a function in LLVM IR, compiled quickly and for any CPU. Hold `lock`."""
+    import llvmlite.binding as llvm
+
+    machine, module = _target_machine(optimised=False), llvm.parse_assembly(assembly)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    return _link(machine.emit_object(module), name)
+
+
+def _link(code: bytes, name: str) -> int:
     import llvmlite.binding as llvm
 
     engine = _engine()
-    if os.environ.get("NUMBA_BOUNDSCHECK", "0") != "0":  # Such code needs numba's own runtime.
-        _checked_functions.append(_compile(kernel))
-        return int(_checked_functions[-1].address)
-    path = (
-        cache_folder()
-        / f"{hashlib.sha256((_fingerprint() + kernel.name).encode()).hexdigest()[:32]}.o"
-    )
-    code = _read(path)
-    if code is None:
-        code = _object_code(kernel)
-        _write(path, code)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    return int(engine.get_function_address(kernel.name))
+    if address := engine.get_function_address(name):
+        return int(address)
+    raise LookupError(f"its object code does not define {name}")
 
 
 def cache_folder() -> Path:
@@ -84,16 +148,31 @@ def _checksum(path: Path, code: bytes) -> bytes:
 
 
 @functools.cache
-def _fingerprint() -> str:
+def _toolchain() -> tuple[Any, ...]:
+    """The compilers' versions and their target, found without importing numba."""
+    import importlib.metadata
+
     import llvmlite
     import llvmlite.binding as llvm
 
-    digest = hashlib.sha256(
-        repr((llvmlite.__version__, llvm.get_process_triple(), processor())).encode()
-    )
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
+    try:
+        numba = importlib.metadata.version("numba")
+    except importlib.metadata.PackageNotFoundError:  # A bundled application may have no metadata.
+        numba = importlib.import_module("numba").__version__
+    return numba, llvmlite.__version__, llvm.get_process_triple(), processor()
+
+
+def _variables() -> list[tuple[str, str]]:
+    """numba's settings in the environment. It reads them again for each compilation."""
+    names = (x for x in os.environ if x.startswith("NUMBA_") and not x.startswith(_IRRELEVANT))
+    return [(name, os.environ[name]) for name in sorted(names)]
+
+
+def _settings_file() -> bytes:
+    try:
+        return Path(".numba_config.yaml").read_bytes()
+    except OSError:
+        return b""
 
 
 def _compile(kernel: Kernel) -> Any:
@@ -102,6 +181,8 @@ def _compile(kernel: Kernel) -> Any:
     module, function = kernel.path.split(".")
     package = "jsparse.cpu" if module == "runtime" else "jsparse.cpu.kernels"
     body = getattr(importlib.import_module(f"{package}.{module}"), function)(**kernel.options)
+    if _source_digest() != SOURCE:  # New kernels would meet old callers, and be cached as old.
+        raise KernelError("jsparse's files have changed since it was imported. Restart Python.")
     signature = "int64(int64)" if module == "runtime" else "void(int64)"
     # Full fast-math would assume that no NaN or infinity occurs.
     options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
@@ -119,28 +200,30 @@ def _object_code(kernel: Kernel) -> bytes:
         elif not symbol.is_declaration:
             symbol.linkage = "internal"
         elif not (symbol.name.startswith("llvm.") or symbol.name in _C_LIBRARY):
-            raise RuntimeError(
-                f"{kernel.name} calls {symbol.name}: a kernel must not raise or allocate."
-            )
-    machine, passes = _target_machine(), llvm.create_new_module_pass_manager()
+            raise RuntimeError(f"it calls {symbol.name}, but a kernel must not raise or allocate")
+    machine, passes = _target_machine(optimised=True), llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return bytes(machine.emit_object(module))
 
 
-def _target_machine() -> Any:
+def _target_machine(*, optimised: bool) -> Any:
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target, (name, features) = llvm.Target.from_triple(llvm.get_process_triple()), processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    name, features, level = (*processor(), 3) if optimised else ("", "", 0)
+    if target.name == "x86-64":
+        # LLVM takes a name that it does not know for a 386, and ends the process without these.
+        features = ",".join(filter(None, [features, "+64bit,+cx8"]))
     reloc = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(name, features, 3, reloc, "jitdefault", jit=True)
+    return target.create_target_machine(name, features, level, reloc, "jitdefault", jit=True)
 
 
 @functools.cache
 def _engine() -> Any:
     import llvmlite.binding as llvm
 
-    machine = _target_machine()
+    machine = _target_machine(optimised=False)  # The engine only links.
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)

@@ -43,6 +43,7 @@ METADATA, VERSION = (
     _word("Metadata_Extension.metadata"),
     _word("Metadata.api_version.major_version"),
 )
+EXTENSION_TYPE, NEXT_EXTENSION = _word("Extension_Base.type"), _word("Extension_Base.next")
 VERSION_WORD = abi.API_MAJOR | abi.API_MINOR << 32  # Two 32-bit fields, little-endian as jaxlib is.
 ERROR_DESTROY = _word("Api.XLA_FFI_Error_Destroy")
 
@@ -115,9 +116,13 @@ def handle() -> Callable[[int], int]:
     """XLA's entry point: describes the call as a job, and works on it with the pool's threads."""
 
     def kernel(frame: int) -> int:
-        if peek(frame, EXTENSION):  # At registration, XLA asks which FFI version we speak.
-            poke(peek(peek(frame, EXTENSION), METADATA), VERSION, VERSION_WORD)
-            return 0
+        extension = peek(frame, EXTENSION)
+        while extension:
+            # At registration, XLA asks which FFI version we speak. The type has 32 bits.
+            if peek(extension, EXTENSION_TYPE) & 0xFFFFFFFF == abi.METADATA_EXTENSION:
+                poke(peek(extension, METADATA), VERSION, VERSION_WORD)
+                return 0
+            extension = peek(extension, NEXT_EXTENSION)
         table, config = services(), peek(peek(peek(frame, ATTRS), 0), ARRAY_DATA)
         n_args = peek(frame, ARG_COUNT)
         n_buffers, first = n_args + peek(frame, RET_COUNT), peek(peek(frame, RETS), 0)
@@ -133,9 +138,8 @@ def handle() -> Callable[[int], int]:
             poke(job, abi.CONFIG + k, peek(config, k))
             k += 1
         k = abi.KERNELS
-        while observe(table, k) != peek(
-            config, abi.KERNEL
-        ):  # Loaded before its name is registered.
+        # A kernel is in the table before XLA knows its name, and its id follows from that name.
+        while observe(table, k) != peek(config, abi.KERNEL):
             k += 2
         poke(job, abi.CONFIG + abi.KERNEL, peek(table, k + 1))
 

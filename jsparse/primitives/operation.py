@@ -89,8 +89,9 @@ class Operation:
     ) -> Sequence[Array]:
         if native:
             try:
+                cpu.require_llvm()
                 return self.native(site, *operands, **params)
-            except ImportError as error:
+            except cpu.KernelError as error:
                 if choice == "native":
                     raise
                 _do_without_kernels(error)
@@ -198,16 +199,18 @@ def _opaque(x: Array) -> Array:
 def _prefers_native(choice: str, work: int, small: int) -> bool:
     if choice == "portable" or not work:
         return False
-    return choice == "native" or (work >= small and not _import_errors)
+    return choice == "native" or (work >= small and not _kernel_errors)
 
 
-_import_errors: list[str] = []
+_kernel_errors: list[str] = []
 
 
-def _do_without_kernels(error: ImportError) -> None:
-    _import_errors.append(str(error))
+def _do_without_kernels(error: cpu.KernelError) -> None:
+    """Makes "auto" stop trying kernels, and warns the first time."""
     message = f"jsparse cannot compile its CPU kernels, and uses jax.lax, which is slower: {error}"
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    _kernel_errors.append(message)
+    if _kernel_errors[0] is message:  # Several threads can fail at once.
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,5 +1,6 @@
-"""Our picture of XLA's structs against the header that jaxlib installs."""
+"""Our picture of XLA's structs against the header that jaxlib installs, and our handlers on it."""
 
+import ctypes
 import re
 from pathlib import Path
 
@@ -7,52 +8,66 @@ import jax
 import numpy as np
 import pytest
 
-from jsparse.cpu import abi
+from jsparse.cpu import Kernel, abi, bridge, compiler, failure_code, header
 
-HEADER = re.sub(r"//.*", "", (Path(jax.ffi.include_dir()) / "xla/ffi/api/c_api.h").read_text())
+HEADER = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text()
+Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
-HEADER = HEADER.replace("XLA_FFI_InternalExtension", "XLA_FFI_Extension_Base")  # Its newer name.
+
+def edited(old, new):
+    text, count = re.subn(old, new, HEADER, count=1)
+    assert count
+    return text
 
 
-def c_type(declared):
-    if "*" in declared or declared in ("size_t", "int64_t"):
-        return np.dtype("i8")
-    if re.search(rf"struct {declared} {{", HEADER):
-        return c_struct(declared)
-    assert declared in ("int", "int32_t") or re.search(rf"(}}|u?int32_t) {declared};", HEADER), (
-        declared
+def test_the_installed_header_agrees():
+    assert header.installed_difference() is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "found"),
+    [
+        ("API_MAJOR 0", "API_MAJOR 1", "MAJOR is 1"),
+        (r"API_MINOR \d+", "API_MINOR 0", "MINOR is 0"),
+        ("Extension_Metadata = 1", "Extension_Metadata = 2", "Metadata is 2"),
+        ("INVALID_ARGUMENT = 3", "INVALID_ARGUMENT = 4", "ARGUMENT is 4"),
+        ("struct XLA_FFI_CallFrame {", r"\g<0> void* more;", "CallFrame has another"),
+        ("int64_t rank;", "int32_t rank;", "Buffer has another"),
+        ("int64_t rank;", "rank_t rank;", "rank_t"),
+        (r"void\*\* args;", r"\g<0> void* more;", "CallFrame has another"),
+        (r"int64_t\* num_threads;", r"\g<0> int more;", "NumThreads_Args has another"),
+        (r"_XLA_FFI_API_STRUCT_FIELD\(XLA_FFI_Stream_Get\);", "", "Api has another"),
+        ("struct XLA_FFI_Array {", "struct XLA_FFI_List {", "XLA_FFI_Array"),
+    ],
+)
+def test_a_header_that_differs(old, new, found):
+    assert found in header.difference(edited(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(r"API_MINOR \d+", "API_MINOR 99"), (r"int64_t\* dims;", r"\g<0> /* A; b */ void* more;")],
+)
+def test_a_header_that_only_adds(old, new):
+    assert header.difference(edited(old, new)) is None
+
+
+@pytest.mark.parametrize("handler", ["kernels", "checks"])
+def test_only_the_metadata_extension_is_the_version_query(handler):
+    with compiler.lock:
+        if handler == "kernels":
+            address = bridge._address(Kernel("runtime.handle"))
+        else:
+            address = compiler.load_module(failure_code.build("probe"), "probe")
+    frame, other, query, asked, unrelated = (
+        np.zeros((), abi.STRUCTS[name])
+        for name in ("CallFrame", *["Metadata_Extension"] * 2, *["Metadata"] * 2)
     )
-    return np.dtype("i4")
-
-
-def c_struct(name):
-    body = re.search(rf"struct {name} {{(.*?)}}", HEADER, re.DOTALL)[1]
-    body = re.sub(r"_XLA_FFI_API_STRUCT_FIELD\(\s*(\w+)\)", r"void* \1", body)
-    fields = re.findall(r"\s*([^;]+?)\s+(\w+);", body)
-    return np.dtype([(field, c_type(declared)) for declared, field in fields], align=True)
-
-
-@pytest.mark.parametrize("name", abi.STRUCTS)
-def test_fields_lie_where_the_header_says(name):
-    ours, theirs = abi.STRUCTS[name], c_struct(f"XLA_FFI_{name}")
-    # Fields are matched by place: XLA renames some that we never read.
-    for field, other in zip(ours.names, theirs.names[: len(ours.names)], strict=True):
-        (kind, offset), (their_kind, their_offset) = ours.fields[field], theirs.fields[other]
-        assert (offset, kind.itemsize) == (their_offset, their_kind.itemsize), field
-    used = {
-        "XLA_FFI_Error_Create",
-        "XLA_FFI_Error_Destroy",
-        "XLA_FFI_ThreadPool_Schedule",
-        "XLA_FFI_ThreadPool_NumThreads",
-    }
-    for field in used & set(ours.names) if name == "Api" else ours.names:
-        assert ours.fields[field][1] == theirs.fields[field][1], field
-
-
-def test_constants():
-    # The handlers take any extension on a call frame for the version query, the only kind there is.
-    (kinds,) = re.findall(r"enum {([^}]*)} XLA_FFI_Extension\w*_Type;", HEADER)[:1]
-    assert re.fullmatch(rf"\s*\w+_Metadata = {abi.METADATA_EXTENSION},\s*", kinds)
-    assert re.search(rf"XLA_FFI_Error_Code_INVALID_ARGUMENT = {abi.INVALID_ARGUMENT},", HEADER)
-    assert re.search(rf"#define XLA_FFI_API_MAJOR {abi.API_MAJOR}\b", HEADER)
-    assert int(re.search(r"#define XLA_FFI_API_MINOR (\d+)", HEADER)[1]) >= abi.API_MINOR
+    other["extension_base"]["type"], other["metadata"] = 7, unrelated.ctypes.data
+    other["extension_base"]["next"] = query.ctypes.data
+    query["extension_base"]["type"], query["metadata"] = abi.METADATA_EXTENSION, asked.ctypes.data
+    query.reshape(1).view("i4")[3] = -1  # The padding after the type.
+    frame["extension_start"] = other.ctypes.data
+    assert Function(address)(frame.ctypes.data) == 0
+    assert not any(unrelated.tobytes())
+    assert asked["api_version"]["minor_version"] == abi.API_MINOR

@@ -37,7 +37,7 @@ def test_another_cpu_or_version_does_not_use_the_cache(tmp_path):
     shutil.copytree(ROOT / "jsparse", tmp_path / "jsparse")
     from_copy = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n{PRODUCT}"
     assert run(from_copy, **cache) == "False"
-    with (tmp_path / "jsparse/cpu/tiles.py").open("a") as source:
+    with (tmp_path / "jsparse/cpu/intrinsics/tiles.py").open("a") as source:
         source.write("# A later version.\n")
     assert run(from_copy, **cache) == "True"
 
@@ -66,6 +66,15 @@ assert (a @ jax.numpy.ones((10, 4))).sum() == 72
 print({"numba", "llvmlite", "scipy", "matplotlib"} & set(sys.modules))
 """
     assert run(script, JSPARSE_CACHE_DIR=tmp_path) == "set()"
+
+
+def test_a_check_never_waits_for_numba(tmp_path):
+    script = """
+import sys, jax, jsparse as js
+jax.jit(lambda x: js.asarray(x, capacity=3))(jax.numpy.ones(3))
+print("numba" in sys.modules)
+"""
+    assert run(script, JSPARSE_CACHE_DIR=tmp_path) == "False"
 
 
 def test_threads_call_and_compile_at_once():
