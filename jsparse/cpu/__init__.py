@@ -12,9 +12,11 @@ from jsparse.cpu.compiler import Kernel, KernelError, require_llvm
 from jsparse.cpu.failure import can_fail, fail
 from jsparse.cpu.machine import Site, caching, lane_count, segment_tile, tiling, whole_vectors
 from jsparse.cpu.saved import load_kernels
+from jsparse.cpu.shutdown import wait_at_exit
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
+wait_at_exit()
 
 __all__ = [
     "FLOATS",

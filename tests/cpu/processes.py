@@ -34,10 +34,10 @@ def start(script, *arguments, **environment):
     )
 
 
-def finish(process):
+def finish(process, timeout=900):
     """Its output and its errors, once it has ended well."""
     try:
-        output, errors = process.communicate(timeout=900)
+        output, errors = process.communicate(timeout=timeout)
     finally:
         process.kill()
     assert process.returncode == 0, output[-3000:] + errors[-3000:]
