@@ -18,6 +18,7 @@ nav:
   - Encodings: encodings.md
   - Operations: operations.md
   - jit and batching: jit.md
+  - CPU kernels: kernels.md
   - Training: training.md
   - sparsify: sparsify.md
   - Solvers: solvers.md
