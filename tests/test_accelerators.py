@@ -115,7 +115,9 @@ def loop_lengths(text):
     """The constants that loops compare their counters with."""
     lengths = []
     for loop in re.finditer(r"cond \{\s*%\S+ = stablehlo.compare +LT, %\w+, (%\w+)", text):
-        constants = re.findall(rf"{loop[1]} = stablehlo.constant dense<(\d+)>", text[: loop.start()])
+        constants = re.findall(
+            rf"{loop[1]} = stablehlo.constant dense<(\d+)>", text[: loop.start()]
+        )
         lengths.append(int(constants[-1]))
     return lengths
 

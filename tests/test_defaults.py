@@ -142,3 +142,52 @@ def test_gigabytes_of_positions_for_a_few_entries_are_refused(name):
 def test_rows_beyond_32_bits_are_refused():
     with jax.enable_x64(), pytest.raises(ValueError, match='16 GiB.*format="coo"'):
         js.kron(tall(), tall())
+
+
+MIXING = {
+    "sum": lambda a: a.map(lambda v: v / v.sum()),
+    "softmax": lambda a: a.map(jax.nn.softmax),
+    "norm": lambda a: a.map(lambda v: v / jnp.linalg.norm(jax.nn.relu(v))),
+    "median": lambda a: js.select(a, lambda v: v > jnp.median(v)),
+    "mean": lambda a: js.select(a, lambda v: v > v.mean()),
+}
+
+
+@pytest.mark.parametrize("compiled", [lambda f: f, jax.jit])
+@pytest.mark.parametrize("name", MIXING)
+def test_a_function_of_all_slots_is_refused_where_it_would_count_padding(name, compiled):
+    x, f = MASK * np.arange(1, 5, dtype="f4"), compiled(MIXING[name])
+    assert np.isfinite(f(js.asarray(x)).todense()).all()
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="padding included.*compact"):
+        f(js.asarray(x, capacity=9)).block_until_ready()
+    with js.on_error("nan"):
+        assert np.isnan(f(js.asarray(x, capacity=9)).sum())
+
+
+@pytest.mark.parametrize("compiled", [lambda f: f, jax.jit])
+def test_a_function_may_take_extremes_and_mix_features(compiled):
+    a = js.asarray(MASK * np.arange(1, 5, dtype="f4"), capacity=5)
+    assert compiled(lambda a: js.select(a, lambda v: v == v.min()))(a).sum() == 1
+    assert compiled(lambda a: a.map(lambda v: v / v.max()))(a).sum() == 11 / 4
+    wide = a.with_values(np.ones((5, 5)))
+    mixed = compiled(lambda a: a.map(lambda v: jax.nn.softmax(v @ np.eye(5)) * v.T.sum(0)[:, None]))
+    assert np.isclose(mixed(wide).sum(), 20)
+
+
+@pytest.mark.parametrize("format", ["csr", "coo", js.bsr(2, 2)])
+def test_a_sum_that_keeps_its_capacity(format, lowering):
+    x = dense((6, 6))
+    a = js.asarray(x, format, capacity=20)
+
+    def layer(a):
+        return js.add(a, jax.checkpoint(lambda a: a.map(jnp.sin))(a), capacity=a.capacity)
+
+    assert jax.jit(layer)(a).capacity == 20
+    assert_equal(jax.jit(layer)(spoil_padding(a)), x + np.sin(x))
+    assert_equal(jax.jit(jax.vmap(layer))(js.stack([a, a.T], format=format))[1], (x + np.sin(x)).T)
+    slope = jax.jit(jax.grad(lambda v: layer(a.with_values(v)).sum()))(a.values)
+    assert_equal(a.with_values(slope).todense() * (x != 0), (1 + np.cos(x)) * (x != 0), atol=1e-5)
+    unlike = jax.jit(lambda a, b: js.subtract(a, b, capacity=a.capacity))
+    assert_equal(unlike(a, js.tril(a, capacity=20)), np.triu(x, 1))
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="do not fit"):
+        unlike(*(js.eye(8, k=k, format=format) for k in (2, -2))).block_until_ready()

@@ -85,7 +85,7 @@ def fold(
     count = min(max(chunk_size(site, chunks, footprint), slots // footprint), chunks)
 
     def step(number: Array, result: Array) -> Array:
-        chunk = number * count + arange(count, number)
+        chunk = number.astype(owners.dtype) * count + arange(count, number)
         owner = where(chunk < chunks, take(owners, chunk), -1)
         totals = run(chunk * length, take(end, owner), owner)
         if mode == "add" and is_long:

@@ -19,7 +19,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jsparse.primitives.settings import is_cpu
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 # Whether the public function that is running copies to the host; None outside any.
 _copies: contextvars.ContextVar[bool | None] = contextvars.ContextVar("copies", default=None)

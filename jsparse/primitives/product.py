@@ -107,7 +107,11 @@ class _Pattern(Operation):
                 add_at(counts, where(done, row, -1), cast(done, np.int32)),
                 add_at(found, place, column),
                 total + xp.minimum(before[-1], INT32_MAX - total),
-                where(arange(kept, row) < still_open.sum(dtype=np.int32), xp.full(kept, pairs.next_row), -1),
+                where(
+                    arange(kept, row) < still_open.sum(dtype=np.int32),
+                    xp.full(kept, pairs.next_row),
+                    -1,
+                ),
                 add_at(xp.zeros(kept, np.int32), waiting, column),
             )
 

@@ -5,10 +5,13 @@ percents. Here a place with many terms gets spare *bins* that take a few hundred
 are then added in the same way. Only indices change, so this differentiates as a scatter does.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jsparse.primitives.arrays import (
     Array,
@@ -50,6 +53,19 @@ def add_by_id(out: Array, ids: Array, values: Array, *, adjacent: bool = False) 
         return add_at(out, ids, values)
     bins, owners = bins_for(ids, len(out), adjacent)
     return without_bins(add_at(fit(out, len(out) + len(owners)), bins, values), owners)
+
+
+def add_in_turn(add: Callable[[Array, Any], Array], zeros: Array, steps: Any) -> Array:
+    """`total = add(total, step)` for each step along the leading axis, accurately."""
+    if not can_drift(zeros.dtype, len(jax.tree.leaves(steps)[0])):
+        return lax.scan(lambda total, step: (add(total, step), None), zeros, steps)[0]
+
+    def compensated(sums: tuple[Array, Array], step: Any) -> tuple[tuple[Array, Array], None]:
+        earlier, recent = sums[0], add(sums[1], step)
+        total = earlier + recent
+        return (total, jnp.where(jnp.isfinite(total), recent - (total - earlier), 0)), None
+
+    return lax.scan(compensated, (zeros, zeros), steps)[0][0]
 
 
 def bins_for(ids: Array, count: int, adjacent: bool) -> tuple[Array, Array]:

@@ -13,7 +13,16 @@ import numpy as np
 from jax import lax
 
 from jsparse import cpu
-from jsparse.primitives.arrays import INT32_MAX, Array, arange, ravel, scatter, take, where
+from jsparse.primitives.arrays import (
+    INT32_MAX,
+    Array,
+    arange,
+    index_dtype,
+    ravel,
+    scatter,
+    take,
+    where,
+)
 from jsparse.primitives.folding import chunk_size, in_chunks
 from jsparse.primitives.marks import any_outside, has_bad_ends, nan_if
 from jsparse.primitives.multilinear import Trilinear
@@ -95,6 +104,7 @@ def _search(
     rows = jnp.asarray(expand(positions, slots))
 
     def candidates(number: Array) -> tuple[Array, Array, Array]:
+        number = jnp.asarray(number, index_dtype(slots))
         start = jnp.minimum(number * chunk, slots - chunk)  # Seeing an entry twice is harmless.
         row, column, value = (
             lax.dynamic_slice_in_dim(y, start, chunk) for y in (rows, columns, values)

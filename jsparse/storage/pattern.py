@@ -50,7 +50,9 @@ class Pattern(NamedTuple):
 
         They have one more axis at the end, which a batch of tangents would have at the front.
         """
-        last = self.coordinates[-1] if type(self.coordinates) is tuple and self.coordinates else ()
+        last: Any = (
+            self.coordinates[-1] if type(self.coordinates) is tuple and self.coordinates else ()
+        )
         if getattr(last, "dtype", None) != jax.dtypes.float0 or not getattr(values, "ndim", 0):
             return self
         level, k = layout.levels[layout.lead], layout.lead

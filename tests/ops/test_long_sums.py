@@ -124,3 +124,10 @@ def test_an_infinite_term_of_a_long_sum_stays_infinite(format, lowering):
     a = a.with_values(a.values.at[7].set(np.inf))
     assert (a.T @ ones(a, 16))[0].tolist() == [np.inf] * 16
     assert a.sum(0).tolist() == [np.inf, 0, 0]
+
+
+@pytest.mark.sweep
+def test_a_convolution_with_many_taps():
+    tenths, ones = np.full(100_000, TENTH), np.ones(100_000, np.float32)
+    assert_tenth(js.conv(ones, js.asarray(tenths)) / len(ones))
+    assert_tenth(js.conv(js.asarray(tenths[:20_000]), ones[:20_000]) / 20_000)

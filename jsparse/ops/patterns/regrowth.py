@@ -21,6 +21,7 @@ from jsparse.ops.patterns.ranking import as_scores, best_first, magnitude
 from jsparse.primitives.arrays import (
     Array,
     accumulator,
+    arange,
     fit,
     is_traced,
     ravel,
@@ -92,7 +93,11 @@ def regrow(
             f"regrow: importance needs the shape of w.values, {w.buffer.shape}, but has "
             f"{importance.shape}."
         )
-    count = count if is_traced(count) else most
+    count = (
+        count.clip(max=min(most, np.iinfo(count.dtype).max)).astype(np.int32)
+        if is_traced(count)
+        else np.int32(most)
+    )
     new, source = _regrow(w, importance, _as_candidates(grow, w), count, most)
     return new, jax.tree_util.Partial(_follow, new, source)
 
@@ -211,8 +216,8 @@ def _anywhere(
         _weakest(entries.values, entries.mask),
         best_first(candidates.values, candidates.mask),
     )
-    count = jnp.minimum(count, jnp.minimum(entries.mask.sum(), best.positions[-1]))
-    slots = where(jnp.arange(most) < count, fit(weakest, most), old.capacity)
+    count = jnp.minimum(count, jnp.minimum(entries.mask.sum(dtype=np.int32), best.positions[-1]))
+    slots = where(arange(most, count) < count, fit(weakest, most), old.capacity)
     return slots, [take(c, fit(best.values, most)) for c in candidates.coords]
 
 
@@ -226,17 +231,17 @@ def _within_groups(
     def firsts(order: Array, mask: Array, group: Array) -> Array:
         """For each group, how early its first item comes in `order`."""
         listed = jnp.arange(len(order), dtype=np.int32)
-        owner = where(listed < mask.sum(), take(group, order), -1)
+        owner = where(listed < mask.sum(dtype=np.int32), take(group, order), -1)
         return scatter(groups, owner, listed, "min", fill=len(order))
 
     best = best_first(candidates.values, candidates.mask).values
     weakest, homes = _weakest(entries.values, entries.mask), ravel(entries.coords[:-1], outer)
     offer = firsts(best, candidates.mask, ravel(candidates.coords[:-1], outer))
     group = take(homes, weakest)
-    moves = (take(firsts(weakest, entries.mask, homes), group) == jnp.arange(len(weakest))) & (
+    moves = (take(firsts(weakest, entries.mask, homes), group) == arange(len(weakest), group)) & (
         take(offer, group) < len(best)
     )
-    slots = where(moves & (jnp.cumsum(moves) <= count), weakest, old.capacity)
+    slots = where(moves & (jnp.cumsum(moves, dtype=np.int32) <= count), weakest, old.capacity)
     return slots, [take(c, take(best, take(offer, group))) for c in candidates.coords]
 
 

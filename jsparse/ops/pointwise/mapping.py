@@ -10,8 +10,10 @@ from jax import lax
 
 from jsparse.ops.inputs import as_operand, as_values
 from jsparse.ops.pointwise.sampling import align, sample
+from jsparse.ops.pointwise.slotwise import check_slotwise
 from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, is_traced, to_device, where
+from jsparse.primitives.arrays import Array, is_traced, namespace, to_device, where
+from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
 from jsparse.storage.entries import cleared, stored_mask
@@ -120,13 +122,23 @@ def _new_values(
                 )
             return result
 
-        return on_stored(call, mask, to_device(arrays), fill, packed=a.layout.is_packed)
+        arrays, faults = to_device(arrays), Faults("map")
+        if fill is None:
+            check_slotwise(faults, call, arrays, mask)
+        return faults.poison(on_stored(call, mask, arrays, fill, packed=a.layout.is_packed))
 
     mapped = (None if k in scalars else x for k, x in enumerate(operands))
     return per_member(member, a, *mapped, values=True, reads=None if samples else ())
 
 
 _compiled_values = jax.jit(_new_values, static_argnums=(0, 1, 2))
+
+
+def like_first(mask: Array, x: Array, packed: bool) -> Array:
+    """`x` with a constant copy of its first entry wherever `mask`, of leading axes, is false."""
+    xp = namespace(mask, x)
+    first = x[0 if packed else xp.unravel_index(xp.argmax(mask), mask.shape)]
+    return where(mask, x, first if xp is np else lax.stop_gradient(first))
 
 
 def on_stored(
@@ -155,8 +167,7 @@ def on_stored(
         return jnp.zeros_like(result)
 
     def something(*arrays: Array) -> Array:
-        first = 0 if packed else jnp.unravel_index(jnp.argmax(mask), mask.shape)
-        return where(mask, f(*(where(mask, x, lax.stop_gradient(x[first])) for x in arrays)))
+        return where(mask, f(*(like_first(mask, x, packed) for x in arrays)))
 
     if not mask.size:
         return f(*arrays)

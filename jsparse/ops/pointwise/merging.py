@@ -7,13 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat
 from jsparse.ops.inputs import require_sparse, result_dtype
 from jsparse.ops.pointwise.mapping import on_stored
 from jsparse.ops.pointwise.matching import broadcast_intersection, growth
-from jsparse.ops.pointwise.streams import build_from_streams, in_form, resized, stream_layout
+from jsparse.ops.pointwise.streams import (
+    build_from_streams,
+    has_form,
+    in_form,
+    resized,
+    stream_layout,
+)
 from jsparse.ops.shapes.rebuilding import (
     fold_batch,
     keeps_blocks,
@@ -21,6 +28,7 @@ from jsparse.ops.shapes.rebuilding import (
     on_grid,
     possible_entries,
 )
+from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, cast, is_traced, take, to_device, where
 from jsparse.primitives.coiterate import coiterate, merge_values
 from jsparse.primitives.order import order
@@ -136,8 +144,19 @@ def merge_by(
     )
     form = stream_layout(like.layout, shape, features)
 
+    keeps_slots = (
+        rule.zero_filled
+        and rule.both in (jnp.add, jnp.subtract)
+        and format is None
+        and a.layout == b.layout
+        and a.capacity == b.capacity == capacity
+        and has_form(a.layout, form)
+    )
+    options["most"] = 2 * a.capacity * keeps_slots
+
     def merged(a: SparseArray, b: SparseArray) -> Stream:
-        return _merged(rule, in_form(a, form, name), in_form(b, form, name))
+        streams = in_form(a, form, name), in_form(b, form, name)
+        return (_merged_if_unlike if keeps_slots else _merged)(rule, *streams)
 
     return build_from_streams(name, merged, a, b, form=form, **options)
 
@@ -186,6 +205,27 @@ def _merged(rule: Rule, a: Stream, b: Stream) -> Stream:
         left, right = (where(stream.live, x, -1) for x in (stream.keys[-1], stream.values))
     x, y = take(a.values, left), take(b.values, right)
     return Stream(positions, keys, _combined(rule, x, y, left >= 0, right >= 0))
+
+
+def _merged_if_unlike(rule: Rule, a: Stream, b: Stream) -> Stream:
+    """A sum in as many slots as each operand has, which is asked for where the patterns are equal.
+
+    They may be so without sharing buffers, as after `jax.checkpoint`. That is seen at run time.
+    """
+    pairs = list(zip((a.positions, *a.keys), (b.positions, *b.keys)))
+    if not is_traced(*jax.tree.leaves(pairs)):
+        return _merged(rule, a, b)
+
+    def on_one_pattern(a: Stream, b: Stream) -> Stream:
+        return a._replace(values=_where_both(rule, a.values, b.values, a.live))
+
+    def on_union(a: Stream, b: Stream) -> Stream:
+        return resized(_merged(rule, a, b), len(a.values))
+
+    leaves, structure = jax.tree.flatten((a, b))
+    is_equal = functools.reduce(jnp.logical_and, (jnp.array_equal(*pair) for pair in pairs))
+    is_equal, *leaves = sharding.vary_alike([sharding.in_every_member(is_equal), *leaves])
+    return lax.cond(is_equal, on_one_pattern, on_union, *jax.tree.unflatten(structure, leaves))
 
 
 def _cases(in_a: Array, in_b: Array) -> tuple[Array, Array, Array]:

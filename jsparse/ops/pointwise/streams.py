@@ -104,8 +104,12 @@ def build_from_streams(
     format: FormatLike,
     capacity: int | None,
     bound: int | None,
+    most: int = 0,
 ) -> SparseArray:
-    """As `build`, from streams in `form`. A result that has this form too takes their buffers."""
+    """As `build`, from streams in `form`. A result that has this form too takes their buffers.
+
+    `most` is how many entries such a stream may count, if that is more than its slots.
+    """
     n_batch, ndim = max(x.n_batch for x in operands), len(form.shape)
     if format is None:
         target = result_encoding(like.layout, ndim, form.features).batched(n_batch)
@@ -120,7 +124,7 @@ def build_from_streams(
         stream, faults = make(*members), Faults(name)
         target.check_tensor((0,) * (n_batch + ndim), stream.values.dtype)
         if capacity is not None:
-            if capacity < len(stream.values):
+            if capacity < max(len(stream.values), most):
                 check_capacity(faults, stream.positions[-1], capacity)
             stream = resized(stream, capacity)
         elif not is_traced(stream.positions):

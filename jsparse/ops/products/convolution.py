@@ -30,6 +30,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.placement import placed
+from jsparse.primitives.summing import add_in_turn
 from jsparse.storage import Entries, SparseArray, per_member, walk_all
 from jsparse.storage.layout import Shape
 from jsparse.storage.marks import inherited
@@ -106,9 +107,7 @@ def _of_dense_image(x: Array, kernel: SparseArray, steps: Shape) -> Array:
         return cast(where(stored, window), wide) * cast(where(stored, weight), wide)
 
     listed = (taps.coords, taps.values, taps.mask)
-    total, _ = lax.scan(
-        lambda total, tap: (total + term(*tap), None), jnp.zeros(shape, wide), listed
-    )
+    total = add_in_turn(lambda total, tap: total + term(*tap), jnp.zeros(shape, wide), listed)
     return inherited("conv", kernel).poison(cast(total, x.dtype))
 
 
@@ -189,12 +188,12 @@ class _Reach:
         total = jnp.zeros(self.shape, accumulator(x.dtype))
         terms = jax.checkpoint(lambda number: self.terms(entries, number[None]))
 
-        def add(total: Array, number: Array) -> tuple[Array, None]:
+        def add(total: Array, number: Array) -> Array:
             coords, products, _ = terms(number)
             at = total.at[tuple(coords)]
             update = at.max if jnp.issubdtype(total.dtype, jnp.bool) else at.add
-            return update(products, mode="drop", wrap_negative_indices=False), None
+            return update(products, mode="drop", wrap_negative_indices=False)
 
         if total.size:
-            total, _ = lax.scan(add, total, jnp.arange(math.prod(self.counts), dtype=np.int32))
+            total = add_in_turn(add, total, jnp.arange(math.prod(self.counts), dtype=np.int32))
         return cast(total, x.dtype)

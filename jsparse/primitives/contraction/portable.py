@@ -11,7 +11,7 @@ from jax import lax
 
 from jsparse import cpu
 from jsparse.primitives import folding, summing
-from jsparse.primitives.arrays import Array, arange, both, in_range, take, where
+from jsparse.primitives.arrays import Array, arange, both, in_range, index_dtype, take, where
 from jsparse.primitives.contraction import expanded
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, aligned, without_groups
 from jsparse.primitives.marks import nan_if
@@ -57,7 +57,8 @@ def contract(
         result = jnp.full((len(result) + len(owners), *result.shape[1:]), blank)
 
     def step(number: Array, result: Array) -> Array:
-        start = lax.min(number * chunk, jnp.asarray(slots - chunk, jnp.result_type(number)))
+        number = jnp.asarray(number, index_dtype(slots))
+        start = jnp.minimum(number * chunk, slots - chunk)
         slot = start + arange(chunk, start)
         here = {access: lax.dynamic_slice_in_dim(x, start, chunk) for access, x in index.items()}
         if SEGMENT in here:

@@ -33,7 +33,7 @@ def contract(
     """Sums products over the entries of a stream, as `Spec` describes. Operands are promoted."""
     dtype = jnp.result_type(*(x for x, _ in operands))
     working = np.dtype(np.int32) if dtype == jnp.bool_ else accumulator(dtype)
-    terms, precision = tuple(term for _, term in operands), jax.config.jax_default_matmul_precision
+    terms, precision = tuple(term for _, term in operands), jax.default_matmul_precision.value
     spec = Spec(
         terms, out, out_shape, slots, len(keys), loose, plan, groups, exact, from_zero, precision
     )

@@ -37,7 +37,7 @@ class Structured(Dense):
             "Prune it first with js.top_k; stored zeros count until js.eliminate_zeros drops them.",
             most,
         )
-        chosen = taken | (xp.cumsum(~taken, axis=1) <= (n - counts)[:, None])
+        chosen = taken | (xp.cumsum(~taken, axis=1, dtype="int32") <= (n - counts)[:, None])
         rank = xp.cumsum(chosen, axis=1, dtype="int32") - 1
         slot = where(chosen & (rank < n), arange(groups, rank)[:, None] * n + rank, -1).reshape(-1)
         coordinates = scatter(groups * n, slot, xp.tile(arange(m, rank), groups))
