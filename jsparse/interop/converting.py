@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse.encoding import Encoding, FormatLike, resolve_format
 from jsparse.interop.jax_sparse import read_jax
@@ -13,8 +14,17 @@ from jsparse.interop.scipy_sparse import read_scipy
 from jsparse.interop.sources import Source
 from jsparse.interop.torch_sparse import read_torch
 from jsparse.ops.building.construct import from_dense
-from jsparse.ops.inputs import as_values
-from jsparse.primitives.arrays import has_x64, index_dtype, on_host, to_device, to_host
+from jsparse.ops.inputs import as_values, dtype_for, widened
+from jsparse.primitives.arrays import (
+    accumulator,
+    cast,
+    has_x64,
+    index_dtype,
+    on_host,
+    to_device,
+    to_host,
+    where,
+)
 from jsparse.storage import SparseArray, convert, layout_of
 from jsparse.storage.convert import target_encoding
 from jsparse.storage.layout import Shape
@@ -50,7 +60,8 @@ def asarray(
         format: By default that of `x`; if it has none of ours, CSR for a matrix, else COO.
         n_batch: How many leading axes become batch levels.
         n_dense: How many trailing axes become feature levels.
-        dtype: The dtype of the values.
+        dtype: The dtype of the values. A concrete value outside its range is an error, and so is
+            such a sum of duplicates.
         capacity: The slots of each batch member. A traced dense array needs it.
 
     Example:
@@ -93,13 +104,27 @@ def encoding_for(
 
 
 def _stored(source: Source, target: Encoding, dtype: Any, capacity: int | None) -> SparseArray:
-    have = source.values.dtype
-    if dtype is None or (jnp.issubdtype(dtype, jnp.inexact) and have.kind != "b"):
-        values = as_values(source.values, dtype, name="asarray")
+    values, have = source.values, source.values.dtype
+    dtype, is_host = dtype_for(have, dtype), on_host(values)
+    if dtype == have and not is_host:
+        return source.store(target, capacity)
+    if not is_host:
+        values = where(source.mask, to_host(values))  # Padding need not fit.
+    whole = jnp.issubdtype(have, jnp.integer) and jnp.issubdtype(dtype, jnp.integer)
+    if (
+        dtype == dtype_for(have, None)
+        or (jnp.issubdtype(dtype, jnp.inexact) and have.kind != "b")
+        or (whole and not is_host)
+    ):
+        values = as_values(values, dtype, name="asarray")
         return source._replace(values=values).store(target, capacity)
-    # Such a cast is not linear, so duplicates add first, and in the precision that they came in.
+    # Such a cast is not linear, or may not hold every term, so duplicates add first.
     index_dtype(*source.shape)
-    with jax.enable_x64(has_x64() or on_host(source.values)):
-        a = source.store(source.encoding, None)
-    values = to_device(as_values(to_host(a.buffer), dtype, name="asarray"))
+    if have.kind != "b":
+        values = widened(values) if is_host else cast(values, accumulator(have))
+    with jax.enable_x64(has_x64() or is_host):
+        a = source._replace(values=values).store(source.encoding, None)
+    values = to_device(
+        as_values(np.asarray(a.buffer) if is_host else a.buffer, dtype, name="asarray")
+    )
     return convert(a.reusing_pattern(values), target, capacity, name="asarray")

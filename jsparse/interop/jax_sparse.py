@@ -11,8 +11,8 @@ from jsparse.storage import Pattern, SparseArray, layout_of, walk
 from jsparse.storage.batch import map_to_arrays
 
 
-def read_jax(x: Any) -> Source | Array:
-    """The buffers of a BCOO or BCSR; the dense array, if it has no sparse axis."""
+def read_jax(x: Any) -> Source:
+    """The buffers of a BCOO or BCSR."""
     from jax.experimental import sparse
 
     if not isinstance(x, sparse.BCOO | sparse.BCSR):
@@ -21,7 +21,7 @@ def read_jax(x: Any) -> Source | Array:
             f"{type(x).__name__}. Pass its buffers to js.assemble or js.from_coords."
         )
     if not x.n_sparse:
-        return x.todense()
+        return _every_element(x)
     name = "coo" if isinstance(x, sparse.BCOO) else "csr"
     encoding = resolve_format(name, x.ndim, n_batch=x.n_batch, n_dense=x.n_dense)
     batch = x.shape[: x.n_batch]
@@ -37,6 +37,15 @@ def read_jax(x: Any) -> Source | Array:
     pattern = Pattern((None, source.positions), (None, indices))
     coords, mask = map_to_arrays(_rows_and_columns, SparseArray(layout, pattern, values))
     return _without_padding(encoding, x.shape, coords, values, to_host(mask))
+
+
+def _every_element(x: Any) -> Listed:
+    """A BCOO without a sparse axis stores each element once in each of its slots."""
+    encoding, n = resolve_format(None, x.ndim), x.n_batch
+    encoding.check_tensor(x.shape, x.dtype)
+    values = to_host(_with_batch(x.data, x.shape[:n]))
+    coords = list(np.indices(values.shape, index_dtype(*x.shape)).reshape(values.ndim, values.size))
+    return Listed(encoding, x.shape, coords[:n] + coords[n + 1 :], values.reshape(values.size))
 
 
 def _with_batch(buffer: Array, batch: tuple[int, ...]) -> Array:

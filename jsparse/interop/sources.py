@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from jsparse import ops
 from jsparse.encoding import Encoding
-from jsparse.primitives.arrays import Array, is_traced, to_host
+from jsparse.interop.host import stored_elements
+from jsparse.ops.inputs import check_sums, sums_may_overflow
+from jsparse.primitives.arrays import Array, arange, is_traced, to_host
 from jsparse.primitives.settings import error_setting
 from jsparse.storage import SparseArray, convert, layout_of
 from jsparse.storage.layout import Shape
@@ -25,9 +27,12 @@ class Listed(NamedTuple):
         """The array under `target`."""
         if self.encoding.n_batch not in (0, target.n_batch):
             return convert(self.store(self.encoding, None), target, capacity, name="asarray")
-        return ops.from_coords(
+        a = ops.from_coords(
             self.coords, self.values, self.shape, target, mask=self.mask, capacity=capacity
         )
+        if a.layout.distinct:
+            check_sums(self.coords, self.values, self.mask, "asarray")
+        return a
 
 
 class Segmented(NamedTuple):
@@ -39,6 +44,12 @@ class Segmented(NamedTuple):
     coordinates: Array
     values: Array
 
+    @property
+    def mask(self) -> Array:
+        """Which slots lie in a segment."""
+        ends = to_host(self.positions)[..., -1:]
+        return arange(self.coordinates.shape[-1], ends)[(None,) * (ends.ndim - 1)] < ends
+
     def store(self, target: Encoding, capacity: int | None) -> SparseArray:
         """The array under `target`."""
         a = self.as_it_is()
@@ -46,6 +57,8 @@ class Segmented(NamedTuple):
             levels, k = list(self.encoding.levels), self.encoding.n_batch + 1
             levels[k] = dataclasses.replace(levels[k], unique=False, ordered=False)
             a = self._assemble(self.encoding.replace(levels=levels))
+            if not is_traced(self.positions, self.coordinates) and sums_may_overflow(self.values):
+                check_sums(*stored_elements(a), name="asarray")
         return convert(a, target, capacity, name="asarray")
 
     def as_it_is(self) -> SparseArray | None:

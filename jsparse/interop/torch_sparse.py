@@ -35,6 +35,14 @@ def read_torch(x: Any) -> Source | np.ndarray:
 def _numpy(x: Any) -> np.ndarray:
     import torch
 
-    if x.dtype == torch.bfloat16:
-        return x.float().numpy(force=True).astype(jnp.bfloat16)
-    return x.numpy(force=True)
+    name = str(x.dtype).removeprefix("torch.")
+    if hasattr(np, name):
+        return x.numpy(force=True)
+    if name == "complex32":
+        return x.to(torch.complex64).numpy(force=True)
+    if not (x.dtype.is_floating_point and hasattr(jnp, name)):
+        raise ValueError(
+            f"asarray: JAX has no dtype like {x.dtype}. Convert the tensor to float32 first; a "
+            "quantised one with dequantize()."
+        )
+    return x.float().numpy(force=True).astype(getattr(jnp, name))  # bfloat16 and 8-bit floats.

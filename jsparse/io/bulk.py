@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse.io.limits import MAX_LINE
-from jsparse.io.numbers import misfits, rounded
 from jsparse.io.screen import is_plain
 from jsparse.io.table import Columns, Table
+from jsparse.ops.inputs import misfits, rounded
 
 _BLOCK = 2**19
 

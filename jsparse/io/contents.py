@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jsparse.encoding import Encoding, resolve_format
 from jsparse.interop.host import stored_elements
-from jsparse.io.numbers import narrowed, widened
 from jsparse.ops import from_coords
+from jsparse.ops.inputs import check_sums
 from jsparse.primitives.arrays import INT32_MAX, accumulator, to_device
 from jsparse.storage import Pattern, SparseArray, layout_of, without_duplicates
 from jsparse.storage.layout import Shape
@@ -35,7 +33,7 @@ class Contents(NamedTuple):
             a = from_coords(self.coords, self.values, self.shape, encoding, capacity=capacity)
         slot_each = capacity is None and a.layout.is_stream and a.buffer.shape == self.values.shape
         if not (slot_each and a.layout.distinct):  # Otherwise there were no duplicates.
-            self.check_sums(self.values.dtype)
+            check_sums(self.coords, self.values)
         return a
 
     def _through_scipy(self, encoding: Encoding) -> SparseArray | None:
@@ -51,26 +49,3 @@ class Contents(NamedTuple):
         indptr, indices = (x.astype(np.int32, copy=False) for x in (m.indptr, m.indices))
         pattern = Pattern((None, indptr), (None, indices))
         return to_device(SparseArray(layout_of(encoding, self.shape), pattern, m.data))
-
-    def check_sums(self, dtype: np.dtype) -> None:
-        """Refuses duplicates whose sum `dtype` cannot hold."""
-        if dtype.kind == "b" or len(self.values) < 2:
-            return
-        values = widened(self.values)
-        inexact = jnp.issubdtype(dtype, jnp.inexact)
-        rough = values if values.dtype.kind in "fc" else values.astype(np.float64)
-        rough = np.where(np.isfinite(rough), rough, 0)
-        with np.errstate(over="ignore"):
-            if np.abs(rough).sum() < float((jnp.finfo if inexact else jnp.iinfo)(dtype).max) / 2:
-                return
-
-        def sums(x: np.ndarray) -> np.ndarray:
-            with jax.enable_x64(True):
-                return np.asarray(from_coords(self.coords, x, self.shape, "coo").values)
-
-        exact = narrowed(sums(values), dtype, "the sum of duplicate entries")
-        rough = sums(rough)
-        if not np.isfinite(rough).all() or (
-            not inexact and (np.abs(rough - exact) > 2.0**62).any()
-        ):
-            raise ValueError(f"a sum of duplicate entries does not fit {dtype}.")

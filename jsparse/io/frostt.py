@@ -6,8 +6,8 @@ from typing import IO, Any
 from jsparse.io.contents import Contents
 from jsparse.io.limits import check_sizes
 from jsparse.io.lines import Block, Line, Lines
-from jsparse.io.numbers import dtype_for
 from jsparse.io.table import Columns, Table, read_table, write_table
+from jsparse.ops.inputs import dtype_for
 
 _MARK = "extended FROSTT format"
 

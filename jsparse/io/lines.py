@@ -3,12 +3,23 @@
 import io
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import IO, NamedTuple
 
 from jsparse.io.limits import MAX_LINE
 
 _BLOCK = 2**18
 _SPACE = re.compile(r"\s*")
+_COUNT = re.compile(r"\+?[0-9]{1,30}(\.[0-9]{0,30})?(e[-+]?0?[0-9]{1,2})?")
+
+
+def as_count(field: str) -> int | None:
+    """The integer, 0 or more, that a field such as `200000` or `2e+05` gives; else None."""
+    field = field.lower().replace("d", "e")
+    if not _COUNT.fullmatch(field):
+        return None
+    value = Decimal(field)
+    return int(value) if value == int(value) else None
 
 
 class Line(NamedTuple):
@@ -23,15 +34,16 @@ class Line(NamedTuple):
         return ValueError(f"line {self.number} ({text[:60] + '...' * (len(text) > 60)!r}): {cause}")
 
     def is_counts(self) -> bool:
-        """Whether all fields are integers, 0 or more."""
+        """Whether all fields are spelled as integers, 0 or more."""
         return all(re.fullmatch(r"\+?[0-9]{1,30}", field) for field in self.text.split())
 
     def counts(self, what: str, length: int | None = None) -> tuple[int, ...]:
         """The fields of a header line, which gives `what`."""
         fields = self.text.split()
-        if not self.is_counts() or length not in (None, len(fields)):
+        counts = tuple(count for count in map(as_count, fields) if count is not None)
+        if len(counts) != len(fields) or length not in (None, len(fields)):
             raise self.error(f"expected {what} here, as integers from 0 to 2**63 - 1.")
-        return tuple(map(int, fields))
+        return counts
 
 
 class Block(NamedTuple):

@@ -10,14 +10,15 @@ from jsparse.io.bulk import read_bulk
 from jsparse.io.contents import Contents
 from jsparse.io.limits import check_sizes
 from jsparse.io.lines import Line, Lines
-from jsparse.io.numbers import dtype_for, widened
 from jsparse.io.table import Columns, Table, read_table, write_table
+from jsparse.ops.inputs import dtype_for, widened
 from jsparse.storage.layout import Shape
 
 _RANKS = {"matrix": 2, "vector": 1, "tensor": None}
 _DTYPES = {
     "real": np.float64,
     "double": np.float64,
+    "float": np.float64,
     "complex": np.complex128,
     "integer": np.int64,
     "unsigned-integer": np.uint64,
@@ -47,7 +48,10 @@ def read_matrix_market(file: IO[bytes], dtype: Any) -> Contents:
     if symmetry != "general" and (len(shape) != 2 or shape[0] != shape[1]):
         raise header.error(f"a {symmetry} matrix is square, but the shape is {shape}.")
 
-    dtype, field = dtype_for(_DTYPES[field], dtype), field.replace("double", "real")
+    dtype, field = (
+        dtype_for(_DTYPES[field], dtype),
+        "real" if field in ("double", "float") else field,
+    )
     columns = Columns(shape if listed else (), field, dtype)
     count = numbers[-1] if listed else _array_length(shape, symmetry)
     columns.check_promise(count, lines.size, header)

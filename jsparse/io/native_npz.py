@@ -19,9 +19,8 @@ import numpy as np
 from jsparse.encoding import Encoding
 from jsparse.interop.host import stored_elements
 from jsparse.io.archive import Archive
-from jsparse.io.contents import Contents
 from jsparse.io.limits import check_sizes
-from jsparse.io.numbers import dtype_for, misfits, narrowed, rounded
+from jsparse.ops.inputs import check_sums, dtype_for, misfits, narrowed, rounded
 from jsparse.primitives.arrays import index_dtype, to_device
 from jsparse.storage import FrozenPattern, Layout, Pattern, SparseArray, layout_of
 from jsparse.storage.layout import buffer_dtype
@@ -146,5 +145,5 @@ def _with_dtype(a: SparseArray, dtype: np.dtype) -> SparseArray:
     if misfits(a.buffer, dtype).any() or not a.layout.distinct:
         with jax.enable_x64(True):
             coords, values = stored_elements(a)
-        Contents(a.shape, coords, narrowed(values, dtype)).check_sums(dtype)
+        check_sums(coords, narrowed(values, dtype))
     return a.reusing_pattern(rounded(a.buffer, dtype), a.layout.for_new_values)

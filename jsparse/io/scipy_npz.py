@@ -8,7 +8,7 @@ from jsparse.encoding import Encoding, bsr, resolve_format
 from jsparse.io.archive import Archive
 from jsparse.io.contents import Contents
 from jsparse.io.limits import check_sizes
-from jsparse.io.numbers import dtype_for, narrowed
+from jsparse.ops.inputs import dtype_for, narrowed
 from jsparse.primitives.guard import Faults
 
 _NUMBERS = "biufc"

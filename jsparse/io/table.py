@@ -1,17 +1,20 @@
 """The body of a text file: on each line, indices from 1 and then a value. NumPy parses it."""
 
 import contextlib
-import re
+import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import IO, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
-from jsparse.io.lines import Block, Line
-from jsparse.io.numbers import narrowed
+from jsparse.io.lines import Block, Line, as_count
+from jsparse.ops.inputs import integer_range, misfit, narrowed
 
 _LINES_AT_ONCE = 2**16
+_BAD_INDEX = "an index is not an integer of 64 bits."
 _FORTRAN_EXPONENTS = str.maketrans("dD", "ee")
 _READS_FLOATS_AS_INTEGERS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # With a warning only.
 
@@ -72,14 +75,19 @@ def read_table(blocks: Iterable[Block], columns: Columns, count: int | None) -> 
 def _parse(text: str, columns: Columns) -> Table:
     """Raises `ValueError` if any line is bad. For a single line, the message gives the cause."""
     text, dtype = text.translate(_FORTRAN_EXPONENTS), columns.dtype
-    unsigned = columns.field == "unsigned-integer" or dtype == np.uint64
-    integer = np.dtype(np.uint64 if unsigned else np.int64)
-    if columns.field.endswith("integer"):
-        indices, numbers = _load(text, columns, integer)
-    elif dtype.kind in "iu":
-        indices, numbers = _load_whole_numbers(text, columns, integer)
-    else:
-        indices, numbers = _load(text, columns, np.dtype(np.float64))
+    whole = not jnp.issubdtype(dtype, jnp.inexact)
+    number = np.uint64 if dtype == np.uint64 else np.int64 if whole else np.float64
+    try:
+        indices, numbers = _load(text, columns, np.int64, number)
+    except ValueError:  # Integers may be spelled as 3.0 or 2e+05.
+        indices, numbers = _load(text, columns, np.float64, np.float64)
+        spelled = functools.cache(lambda: _load(text, columns, object, object))
+        try:
+            indices = _integers(indices, lambda: spelled()[0], np.dtype(np.int64))
+        except ValueError:
+            raise ValueError(_BAD_INDEX) from None
+        if whole:
+            numbers = _integers(numbers, lambda: spelled()[1], dtype)
     for axis, (index, size) in enumerate(zip(indices.T, columns.sizes)):
         if index.min() < 1:
             raise ValueError(f"indices start at 1, but axis {axis} has {index.min()}.")
@@ -88,41 +96,39 @@ def _parse(text: str, columns: Columns) -> Table:
     infinite = np.count_nonzero(np.isinf(numbers))
     if infinite and infinite > text.lower().count("inf"):
         raise ValueError("the value is too large for any dtype.")
-    if columns.field == "complex":
+    if columns.field == "complex" and (not whole or numbers[:, 1].any()):
         values = np.ascontiguousarray(numbers, np.float64).view(np.complex128)[:, 0]
     else:
         values = numbers[:, 0] if columns.n_values else np.ones(len(numbers), np.int8)
     return Table([index - 1 for index in indices.T], narrowed(values, dtype))
 
 
-def _load(text: str, columns: Columns, number: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    row = [("indices", np.int64, (len(columns.sizes),)), ("numbers", number, (columns.n_values,))]
+def _load(text: str, columns: Columns, index: type, number: type) -> tuple[np.ndarray, np.ndarray]:
+    row = [("indices", index, (len(columns.sizes),)), ("numbers", number, (columns.n_values,))]
     strict = warnings.catch_warnings(action="error", category=DeprecationWarning)
     try:
         with strict if _READS_FLOATS_AS_INTEGERS else contextlib.nullcontext():
             table = np.loadtxt(text.split("\n"), row, comments=None, ndmin=1)
     except ValueError:
-        raise ValueError(_cause(text.partition("\n")[0].split(), columns, number)) from None
+        raise ValueError(_cause(text.partition("\n")[0].split(), columns)) from None
     return table["indices"], table["numbers"]
 
 
-def _load_whole_numbers(
-    text: str, columns: Columns, integer: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
-    """Real numbers for an integer dtype. Those written as integers keep all their 64 bits."""
-    if columns.field == "real":
-        with contextlib.suppress(ValueError):
-            return _load(text, columns, integer)
-    indices, numbers = _load(text, columns, np.dtype(np.float64))
-    if (np.abs(numbers) >= 2**53).any():
-        raise ValueError(
-            f"from 2**53 on, {columns.dtype} is exact only if all values are written as integers "
-            "that it holds. Pass a floating dtype=."
-        )
-    return indices, numbers
+def _integers(rough: np.ndarray, spelled: Callable[[], np.ndarray], dtype: np.dtype) -> np.ndarray:
+    """Numbers read as floats, as `dtype`. Large ones are read again, since a float drops digits."""
+    large = np.isfinite(rough) & (np.abs(rough) >= 2**31)
+    result = narrowed(np.where(large, 0, rough), dtype)
+    if large.any():
+        low, high = integer_range(dtype)
+        exact = list(map(Decimal, spelled()[large]))
+        for value in exact:
+            if not low <= value <= high or value != int(value):
+                raise misfit("the value", value, dtype)
+        result[large] = list(map(int, exact))
+    return result
 
 
-def _cause(fields: list[str], columns: Columns, number: np.dtype) -> str:
+def _cause(fields: list[str], columns: Columns) -> str:
     """Why NumPy refused a line."""
     rank = len(columns.sizes)
     if any("," in field or ";" in field for field in fields):
@@ -130,9 +136,9 @@ def _cause(fields: list[str], columns: Columns, number: np.dtype) -> str:
     if len(fields) != rank + columns.n_values:
         value = ("no value", "a value", "a real and an imaginary part")[columns.n_values]
         return f"expected {rank} indices and {value}, but found {len(fields)} fields."
-    if not all(re.fullmatch(r"[-+]?[0-9]{1,18}", field) for field in fields[:rank]):
-        return "an index is not an integer of 64 bits."
-    return f"the value is not {'a number' if number.kind == 'f' else f'an integer of {number}'}."
+    if any(as_count(field.removeprefix("-")) is None for field in fields[:rank]):
+        return _BAD_INDEX
+    return "the value is not a number."
 
 
 def _first_error(lines: list[Line], columns: Columns) -> ValueError:
