@@ -12,6 +12,8 @@ from jsparse.storage.levels import LEVEL_TYPES
 
 MAX_RANK = 32
 MAX_LINE = 2**20
+MAX_HEADER = 2**24
+MAX_STREAMED = 256  # The members of a compressed `.npz` that count as its buffers.
 RATIO = 100
 UNPACKED_FLOOR = 64 * 2**20
 BUFFERS_FLOOR = 512 * 2**20
@@ -33,6 +35,11 @@ class Limits(NamedTuple):
             return cls(max(max_bytes, size), max_bytes)
         return cls(max(UNPACKED_FLOOR, RATIO * size), max(BUFFERS_FLOOR, RATIO * size))
 
+    def with_room_for(self, size: int) -> "Limits":
+        """These limits for a file in which `size` of the unpacked bytes are buffers."""
+        room = min(self.unpacked + size, self.buffers)
+        return self._replace(unpacked=max(room, self.unpacked))
+
     def check_unpacked(self, size: int) -> None:
         """Refuses a decompression bomb."""
         if size > self.unpacked:
@@ -52,6 +59,13 @@ class Limits(NamedTuple):
                 f"in this format the shape {shape} alone takes {size:,} bytes, over the limit of "
                 f"{self.buffers:,}. Pass format='coo', whose size follows the entries. {_ADVICE}"
             )
+
+
+def least_packed_size(size: int, members: int) -> int:
+    """How large a compressed `.npz` must be to pass the limits, if its members take `size`."""
+    size += 128 * members + 1024  # The archive's directory.
+    floor = BUFFERS_FLOOR if members <= MAX_STREAMED else UNPACKED_FLOOR
+    return 0 if size <= floor else size // (RATIO - 1) + 1
 
 
 def check_sizes(shape: Shape) -> None:

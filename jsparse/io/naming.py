@@ -10,8 +10,8 @@ _KINDS = {".mtx": ".mtx", ".mm": ".mtx", ".ttx": ".mtx", ".tns": ".tns", ".npz":
 _COMPRESSIONS = (".gz", ".bz2")
 
 KNOWN = (
-    "The extensions are .npz, .mtx (Matrix Market) and .tns (FROSTT), the last two also with .gz "
-    "or .bz2. Rename the file, or pass one as extension=."
+    "The extensions are .npz, .mtx (Matrix Market) and .tns (FROSTT), each also with .gz or "
+    ".bz2. Rename the file, or pass one as extension=."
 )
 
 

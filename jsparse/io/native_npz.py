@@ -1,4 +1,4 @@
-"""Our `.npz` files: an array's buffers as they are, and a JSON header that says what they are.
+"""Our `.npz` files of one array: its buffers as they are, and a JSON header that describes them.
 
 jsparse         {"version", "encoding", "shape", "stored_shape", "dtype", "frozen"}
 positions_k     For each level `k` of a batch member that has them; coordinates_k likewise.
@@ -8,9 +8,10 @@ values          A dtype that NumPy lacks, such as bfloat16, as unsigned integers
 The encoding is a batch member's, and "" if all levels are batch levels. Shapes have the batch axes.
 """
 
+import dataclasses
 import json
 import math
-from typing import IO, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,89 +20,133 @@ import numpy as np
 from jsparse.encoding import Encoding
 from jsparse.interop.host import stored_elements
 from jsparse.io.archive import Archive
-from jsparse.io.limits import check_sizes
+from jsparse.io.limits import MAX_HEADER, check_sizes
 from jsparse.ops.inputs import check_sums, dtype_for, misfits, narrowed, rounded
 from jsparse.primitives.arrays import index_dtype, to_device
 from jsparse.storage import FrozenPattern, Layout, Pattern, SparseArray, layout_of
-from jsparse.storage.layout import buffer_dtype
+from jsparse.storage.layout import Shape, buffer_dtype
 
 HEADER = "jsparse"
-VERSION = 1
+ONE_ARRAY, TREE = 1, 2  # The versions of the format.
 
-_FIELDS = {"encoding": str, "shape": list, "stored_shape": list, "dtype": str, "frozen": bool}
-_MAX_HEADER = 2**16
+Members = dict[str, np.ndarray]
+
+_FIELDS = {"encoding": str, "shape": list, "stored_shape": list, "frozen": bool}
+_MAX_ENCODING = 2**16
 
 
-def write_npz(file: IO[bytes], a: SparseArray) -> None:
-    """Writes an array whose buffers are NumPy's."""
-    header = {
-        "version": VERSION,
+@dataclasses.dataclass
+class Budget:
+    """How many more batch members a file may have: each is validated, even if it takes no bytes."""
+
+    members: int
+
+
+def describe_sparse(a: SparseArray) -> tuple[dict[str, Any], Members]:
+    """The header's fields and the members for an array whose buffers are NumPy's."""
+    fields, members = describe_pattern(a, a.batch_shape)
+    return fields | {"dtype": a.dtype.name}, members | {"values": a.buffer.view(on_disk(a.dtype))}
+
+
+def describe_pattern(a: SparseArray, batch: Shape) -> tuple[dict[str, Any], Members]:
+    """The same for all but the values."""
+    check_sizes(batch + a.layout.shape)
+    fields = {
         "encoding": str(a.layout.encoding) if a.layout.levels else "",
-        "shape": a.shape,
-        "stored_shape": a.batch_shape + a.layout.stored_shape,
-        "dtype": a.dtype.name,
+        "shape": batch + a.layout.shape,
+        "stored_shape": batch + a.layout.stored_shape,
         "frozen": a.frozen is not None,
     }
-    members: dict[str, Any] = {
-        HEADER: np.array(json.dumps(header).encode()),
+    members = {
         **{f"positions_{k}": x for k, x in enumerate(a.pattern.positions)},
         **{f"coordinates_{k}": x for k, x in enumerate(a.pattern.coordinates)},
         "window": a.pattern.window,
-        "values": a.buffer.view(_on_disk(a.dtype)),
     }
-    np.savez(file, **{name: x for name, x in members.items() if x is not None})
+    return fields, {name: x for name, x in members.items() if x is not None}
 
 
-def _on_disk(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype.type.__module__ == "numpy" else np.dtype(f"u{dtype.itemsize}")
+def with_header(header: dict[str, Any], members: Members) -> Members:
+    """All members of a file."""
+    text = json.dumps(header).encode()
+    if len(text) > MAX_HEADER:
+        raise ValueError(
+            f"save: the tree takes {len(text):,} bytes to describe, over the limit of "
+            f"{MAX_HEADER:,}. Put long lists of numbers in arrays."
+        )
+    return {HEADER: np.array(text), **members}
 
 
-def read_npz(archive: Archive, dtype: Any, size: int) -> SparseArray:
-    """The array that was saved in a file of `size` bytes, validated, with values of `dtype`."""
-    header = _header(archive.text(HEADER))
-    member = Encoding.parse(header["encoding"]) if header["encoding"] else Encoding([])
-    own = _dtype(header["dtype"])
+def on_disk(dtype: np.dtype) -> np.dtype:
+    """The dtype that a file stores this one as."""
+    is_numpys = dtype.type.__module__ in ("numpy", "builtins")
+    return dtype if is_numpys else np.dtype(f"u{dtype.itemsize}")
+
+
+def read_values(archive: Archive, dtype: Any) -> np.ndarray:
+    """The member `values`, which the header says has this dtype."""
+    own, values = _dtype(str(dtype)), archive.read("values")
+    if values.dtype != on_disk(own):
+        raise ValueError(f"the header says {own}, but the values are {values.dtype}.")
+    return values.view(own)
+
+
+def read_sparse(
+    header: dict[str, Any], archive: Archive, dtype: Any, budget: Budget
+) -> SparseArray:
+    """The array that a header describes, validated, with values of `dtype`."""
+    layout, batch = read_layout(header)
+    values, shape, n = read_values(archive, header.get("dtype")), batch + layout.shape, len(batch)
+    layout.encoding.batched(n).check_tensor(shape, values.dtype)
+    if values.shape[:n] != batch or values.ndim != n + 1 + len(layout.entry_shape):
+        raise ValueError(f"values of shape {values.shape} do not suit the shape {shape}.")
+    budget.members -= math.prod(m or 1 for m in batch)
+    if budget.members < 0:
+        raise ValueError(f"a batch of shape {batch} has more members than the file has bytes.")
+    pattern = read_pattern(archive, layout, () if header["frozen"] else batch)
+    a = SparseArray(layout, FrozenPattern(pattern) if header["frozen"] else pattern, values)
+    a.validate()
+    return to_device(_with_dtype(a, dtype_for(a.dtype, dtype)))
+
+
+def read_layout(header: dict[str, Any]) -> tuple[Layout, Shape]:
+    """A member's layout, and the shape of the batch."""
+    for name, kind in _FIELDS.items():
+        if not isinstance(header.get(name), kind):
+            raise ValueError(f"its header is damaged: {name!r} must be a {kind.__name__}.")
+    text = header["encoding"][:_MAX_ENCODING]
+    member = Encoding.parse(text) if text else Encoding([])
     shape, stored = tuple(header["shape"]), tuple(header["stored_shape"])
     check_sizes(shape)
     check_sizes(stored)
     encoding = member.batched(max(len(shape) - member.dim_rank, 0))
-    encoding.check_tensor(shape, own)
-    n, values = encoding.n_batch, archive["values"]
+    encoding.check_no_symbols()
+    n = encoding.n_batch
     viewed = [s.size if s.size is not None else m for s, m in zip(encoding.slices or (), shape)]
-    if len(stored) != len(shape) or stored[:n] != shape[:n] or shape != tuple(viewed or stored):
+    ranks = {len(shape), len(stored), encoding.dim_rank}
+    if len(ranks) > 1 or stored[:n] != shape[:n] or shape != tuple(viewed or stored):
         raise ValueError(f"the shapes {shape} and {stored} do not suit {encoding}.")
     index_dtype(*shape, *stored)
-    layout = layout_of(encoding.member(), shape[n:], stored[n:])
-    if values.dtype != _on_disk(own):
-        raise ValueError(f"the header says {own}, but the values are {values.dtype}.")
-    if values.shape[:n] != shape[:n] or values.ndim != n + 1 + len(layout.entry_shape):
-        raise ValueError(f"values of shape {values.shape} do not suit the shape {shape}.")
-    if math.prod(m or 1 for m in shape[:n]) > size:
-        raise ValueError(f"a batch of shape {shape[:n]} has more members than the file has bytes.")
-
-    pattern = _pattern(archive, layout, () if header["frozen"] else shape[:n])
-    a = SparseArray(
-        layout, FrozenPattern(pattern) if header["frozen"] else pattern, values.view(own)
-    )
-    a.validate()
-    return to_device(_with_dtype(a, dtype_for(own, dtype)))
+    return layout_of(encoding.member(), shape[n:], stored[n:]), shape[:n]
 
 
-def _header(text: str) -> dict[str, Any]:
+def read_header(archive: Archive) -> dict[str, Any]:
+    """The header of a file whose version is known."""
     try:
-        header = json.loads(text[:_MAX_HEADER])
-    except (ValueError, RecursionError):
+        header = json.loads(archive.text(HEADER)[:MAX_HEADER])
+    except json.JSONDecodeError:
         header = None
     if not isinstance(header, dict):
         raise ValueError("its header is damaged.")
-    if header.get("version") != VERSION:
+    if header.get("version") not in (ONE_ARRAY, TREE):
         raise ValueError(
-            f"it has format version {header.get('version')!r:.20}, but this jsparse reads version "
-            f"{VERSION}. Upgrade jsparse."
+            f"it has format version {header.get('version')!r:.20}, but this jsparse reads versions "
+            f"{ONE_ARRAY} and {TREE}. Upgrade jsparse."
         )
-    for name, kind in _FIELDS.items():
-        if not isinstance(header.get(name), kind):
-            raise ValueError(f"its header is damaged: {name!r} must be a {kind.__name__}.")
+    if header["version"] == TREE and "tree" not in header:
+        raise ValueError(
+            f"it has format version {TREE}, but no tree. Upgrade jsparse if a later release wrote "
+            "it; otherwise it is damaged."
+        )
     return header
 
 
@@ -112,7 +157,7 @@ def _dtype(name: str) -> np.dtype:
     return np.dtype(scalar)
 
 
-def _pattern(archive: Archive, layout: Layout, batch: tuple[int, ...]) -> Pattern:
+def read_pattern(archive: Archive, layout: Layout, batch: tuple[int, ...]) -> Pattern:
     """The index buffers in the dtypes that the encoding gives them. `validate` checks the rest."""
     encoding, levels = layout.encoding, range(layout.split)
 

@@ -7,28 +7,36 @@ import io
 import os
 import secrets
 import shutil
+import zipfile
 from collections.abc import Iterator
 from typing import IO, Any
 
+import numpy as np
+
 from jsparse.interop.host import checked_on_host
+from jsparse.io.archive import write_member
 from jsparse.io.contents import Contents
 from jsparse.io.frostt import write_frostt
-from jsparse.io.limits import check_sizes
+from jsparse.io.limits import check_sizes, least_packed_size
 from jsparse.io.matrix_market import write_matrix_market
 from jsparse.io.naming import KNOWN, File, is_path, name_of
-from jsparse.io.native_npz import write_npz
+from jsparse.io.native_npz import ONE_ARRAY, TREE, Members, describe_sparse, with_header
+from jsparse.io.trees import describe_tree
 from jsparse.storage import SparseArray
 
 
-def save(path: File, a: SparseArray, *, extension: str | None = None) -> None:
-    """Writes an array as `.npz`, Matrix Market (`.mtx`) or extended FROSTT (`.tns`).
+def save(path: File, a: Any, *, extension: str | None = None) -> None:
+    """Writes a sparse array, or a whole pytree such as a model or an optimiser's state.
 
-    A `.npz` file keeps the array exactly: encoding, dtype and every buffer. Text keeps the shape
-    and the stored elements. A path is replaced in one step, so a failure leaves the old file whole.
+    A `.npz` file keeps every array exactly: encoding, dtype and every buffer. Matrix Market
+    (`.mtx`) and extended FROSTT (`.tns`) keep the shape and the stored elements of one sparse
+    array. A path is replaced in one step, so a failure leaves the old file whole.
 
     Args:
         path: A path or an open file. A further `.gz` or `.bz2` compresses it.
-        a: A concrete array. One that fails `validate()` is refused.
+        a: A concrete array, or a pytree of sparse and dense arrays, random keys, numbers and
+            strings. Leaves such as functions are left to `load`'s `like=`. A sparse array that
+            fails `validate()` is refused.
         extension: Says what to write, as in `".mtx.gz"`, where the name does not. An open file
             without one gets `.npz`, or `.mtx` if it is open for text.
 
@@ -55,14 +63,45 @@ def save(path: File, a: SparseArray, *, extension: str | None = None) -> None:
         compression = None
     if is_text and (kind == ".npz" or compression):
         raise ValueError(f"save: {text} is open for text, but needs bytes. Open it with 'wb'.")
+    if kind != ".npz" and not isinstance(a, SparseArray):
+        raise ValueError(
+            f"save: a {kind} file holds one sparse array, but got {type(a).__name__}. Save a tree "
+            "as .npz, or convert an array with js.asarray."
+        )
+    held = _members(a) if kind == ".npz" else _contents(a)
+    with _destination(path) as destination:
+        packed: Any = _WriteOnly(destination)
+        with _compressing(packed, compression) as file:
+            stream: Any = _WriteOnly(file)
+            if isinstance(held, Contents):
+                (write_matrix_market if kind == ".mtx" else write_frostt)(stream, held)
+            else:
+                _write_npz(stream, held, packed)
+
+
+def _contents(a: SparseArray) -> Contents:
     a = checked_on_host(a, "save")
     check_sizes(a.shape)
-    with _destination(path) as packed, _compressing(packed, compression) as file:
-        stream: Any = _WriteOnly(file)
-        if kind == ".npz":
-            write_npz(stream, a)
-        else:
-            (write_matrix_market if kind == ".mtx" else write_frostt)(stream, Contents.of(a))
+    return Contents.of(a)
+
+
+def _members(a: Any) -> Members:
+    if isinstance(a, SparseArray):
+        fields, members = describe_sparse(checked_on_host(a, "save"))
+        return with_header({"version": ONE_ARRAY, **fields}, members)
+    root, members = describe_tree(a)
+    return with_header({"version": TREE, "tree": root}, members)
+
+
+def _write_npz(stream: Any, members: Members, packed: "_WriteOnly") -> None:
+    """Adds noise to a file that has shrunk so far that `load` would take it for a bomb."""
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, x in members.items():
+            write_member(archive, name, x)
+        missing = least_packed_size(stream.count, len(members)) - packed.count
+        if missing > 0:
+            noise = np.random.default_rng(0).integers(256, size=missing, dtype=np.uint8)
+            write_member(archive, "ballast", noise)
 
 
 class _WriteOnly:
@@ -71,7 +110,12 @@ class _WriteOnly:
     read = None  # NumPy takes whatever lacks this attribute for a path.
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.write, self.flush = file.write, getattr(file, "flush", lambda: None)
+        self._file, self.count, self.flush = file, 0, getattr(file, "flush", lambda: None)
+
+    def write(self, data: bytes) -> int:
+        self._file.write(data)
+        self.count += len(data)
+        return len(data)
 
 
 def _is_text(path: Any) -> bool:

@@ -3,7 +3,9 @@ import gzip
 import io
 import tracemalloc
 import zipfile
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -73,3 +75,33 @@ def test_npy_header_that_promises_too_much():
         header = {"descr": "<f8", "fortran_order": False, "shape": (2**40,)}
         np.lib.format.write_array_header_1_0(npy, header)
     refused_within(2**20, "declares the shape", file.getvalue(), ".npz")
+
+
+def test_a_padded_file_of_version_1_loads():
+    a = js.load(Path(__file__).parent / "data" / "version_1_padded.npz.bz2")
+    assert a.capacity == 9_000_000 and a.values[:4].tolist() == [1, 2, 3, 0]
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    monkeypatch.setattr("jsparse.io.limits.UNPACKED_FLOOR", 2**20)
+    monkeypatch.setattr("jsparse.io.limits.BUFFERS_FLOOR", 2**22)
+
+
+@pytest.mark.parametrize("extension", [".npz.gz", ".npz.bz2"])
+@pytest.mark.parametrize("capacity, count", [(2**18, 1), (2**20, 1), (2**12, 90)])
+def test_whatever_save_compresses_loads(small_limits, extension, capacity, count):
+    a = js.eye(2, capacity=capacity)
+    for tree in a, [a] * count:
+        for leaf in jax.tree.leaves([read(written(tree, extension), extension)])[2::3]:
+            assert leaf.shape == (capacity,) and leaf[:3].tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("module", [gzip, bz2])
+def test_a_bomb_that_starts_like_a_file_of_ours(small_limits, module):
+    zeros, small = module.compress(bytes(2**22)), written(js.eye(2), ".npz")
+    refused_within(2**23, "unpacks", module.compress(small) + zeros * 10, ".npz")
+    large = written(js.eye(2, capacity=2**21), ".npz")
+    refused_within(2**23, "unpacks", module.compress(large), ".npz")
+    padded = module.compress(written(js.eye(2, capacity=2**18), ".npz"))
+    refused_within(2**23, "unpacks", padded, ".npz", max_bytes=2**21)

@@ -85,7 +85,8 @@ def test_64_bits_with_x64_off():
 @pytest.mark.parametrize(
     "header, members, cause",
     [
-        ({"version": 2}, {}, "format version 2.*Upgrade"),
+        ({"version": 2}, {}, "format version 2, but no tree"),
+        ({"version": 3}, {}, "format version 3.*Upgrade"),
         ({"shape": [5, -7]}, {}, "sizes must be"),
         ({"shape": [5, 8]}, {}, "do not suit"),
         ({"dtype": "load"}, {}, "not one of JAX's"),
@@ -150,3 +151,52 @@ def test_scipys_files_are_checked(members, cause):
 def test_another_archive_is_named_as_such():
     with pytest.raises(ValueError, match=r"'format' is missing; there are \['weights'\]"):
         read(archived({"weights": np.ones(3)}), ".npz")
+
+
+def pydata_npz(x, compressed_axes=None, named=True, fill_value=0.0):
+    """The members that pydata/sparse writes. Its older releases do not name the format."""
+    members = {"shape": x.shape, "fill_value": fill_value}
+    if compressed_axes is None:
+        members |= {"format": "coo", "coords": np.nonzero(x), "data": x[x != 0]}
+    else:
+        grouped = np.moveaxis(x, compressed_axes, range(len(compressed_axes)))
+        m = sp.csr_array(grouped.reshape(int(np.prod(grouped.shape[: len(compressed_axes)])), -1))
+        members |= {"format": "gcxs", "compressed_axes": compressed_axes, "data": m.data}
+        members |= {"indices": m.indices.astype(np.uint8), "indptr": m.indptr}
+    return archived({k: v for k, v in members.items() if named or k != "format"})
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(
+    "shape, axes",
+    [((9,), None), ((9,), ()), ((4, 6), (0,)), ((4, 6), (1,)), ((2, 3, 4), None)]
+    + [((2, 3, 4, 5), axes) for axes in [(0,), (2,), (1, 3), (0, 1, 2)]],
+)
+def test_pydatas_layouts(shape, axes, named):
+    x = dense(shape)
+    assert_equal(read(pydata_npz(x, axes, named), ".npz"), x)
+    for fill_value in 1.0, np.nan:
+        with pytest.raises(ValueError, match=f"has the fill value {fill_value}"):
+            read(pydata_npz(x, axes, named, fill_value), ".npz")
+
+
+@pytest.mark.parametrize("axes", [[0, 0], [2], [0, 1], [-1]])
+def test_pydatas_axes_are_checked(axes):
+    members = members_of(pydata_npz(dense(), (0,))) | {"compressed_axes": axes}
+    with pytest.raises(ValueError, match="compressed axes"):
+        read(archived(members), ".npz")
+
+
+@pytest.mark.sweep
+def test_what_pydata_writes(tmp_path):
+    sparse, path = pytest.importorskip("sparse"), tmp_path / "a.npz"
+    matrix, tensor = (sparse.COO.from_numpy(dense(shape)) for shape in [(4, 6), (2, 3, 4)])
+    arrays = [matrix, tensor, matrix.asformat("csr"), matrix.asformat("csc"), sparse.zeros((2, 3))]
+    arrays += [tensor.asformat("gcxs", compressed_axes=axes) for axes in [(1,), (0, 2)]]
+    for x in arrays:
+        sparse.save_npz(path, x)
+        assert js.load(path).encoding == js.asarray(x).encoding
+        assert_equal(js.load(path), x.todense())
+    sparse.save_npz(path, sparse.COO.from_numpy(np.array([[1.0, 1, 5]]), fill_value=1.0))
+    with pytest.raises(ValueError, match="has the fill value 1.0"):
+        js.load(path)

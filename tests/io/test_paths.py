@@ -71,7 +71,7 @@ def test_mistakes(tmp_path):
         (lambda: js.load(tmp_path / "edges.txt", extension="csv"), "unknown"),
         (lambda: js.save(tmp_path / "a.csv", A), "does not say what to write"),
         (lambda: js.save(A, tmp_path / "a.npz"), "then the array"),
-        (lambda: js.save(tmp_path / "a.npz", dense()), "js.asarray"),
+        (lambda: js.save(tmp_path / "a.mtx", dense()), "js.asarray"),
         (lambda: js.save(tmp_path / "a.npz", spoiled), "not valid"),
         (lambda: js.save(io.StringIO(), A, extension=".npz"), "'wb'"),
     ]:

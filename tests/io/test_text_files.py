@@ -223,3 +223,33 @@ def test_large_files_take_scipys_parser(monkeypatch, field, ending):
     text = file.getvalue().decode().replace("\n", ending)
     for data in text, text[:-1], text + "\n\n":
         assert_equal(read(data), x, atol=0)
+
+
+@pytest.mark.parametrize("field", ["float", "double", "integer", "unsigned-integer"])
+@pytest.mark.parametrize("before", [0, 3000])
+def test_a_number_is_judged_by_its_value(field, before):
+    body = "2 2 1\n" * before + "1 1 2e+05\n1.0 2e0 3.0\n2 1 1.5D+01\n"
+    a = read(f"{REAL.replace('real', field)}2 2.0e+00 {before + 3}\n{body}")
+    assert a.dtype.kind == {"integer": "i", "unsigned-integer": "u"}.get(field, "f")
+    assert_equal(a, [[200_000, 3], [15, before]])
+
+
+@pytest.mark.parametrize("banner", [INTEGER, REAL])
+def test_the_dtype_decides_what_fits(banner):
+    def values(*texts, dtype):
+        body = "".join(f"1 {k} {text}\n" for k, text in enumerate(texts, 1))
+        return read(f"{banner}1 9 {len(texts)}\n{body}", dtype=dtype).values.tolist()
+
+    with jax.enable_x64():
+        assert values("1.5", 10**30, dtype=float) == [1.5, 1e30]
+        large = "3.0", 2**63 - 1, "-9007199254740993.0", "9.007199254740993e15"
+        assert values(*large, dtype=np.int64) == [3, 2**63 - 1, -(2**53) - 1, 2**53 + 1]
+        assert values("1e0", f"{2**64 - 1}.0", dtype=np.uint64) == [1, 2**64 - 1]
+        for text in "1.5", "9007199254740992.5", 2**63, "1e19", "inf", "nan":
+            with pytest.raises(ValueError, match="line 4 .* does not fit int64"):
+                values("3.0", text, dtype=np.int64)
+
+
+def test_frostt_as_numpy_writes_it():
+    np.savetxt(file := io.BytesIO(), [[1, 2, 0.5], [2, 1, 4]])
+    assert_equal(read(file.getvalue(), ".tns"), [[0, 0.5], [4, 0]])
