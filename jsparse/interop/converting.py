@@ -120,11 +120,13 @@ def _stored(source: Source, target: Encoding, dtype: Any, capacity: int | None) 
         return source._replace(values=values).store(target, capacity)
     # Such a cast is not linear, or may not hold every term, so duplicates add first.
     index_dtype(*source.shape)
-    if have.kind != "b":
-        values = widened(values) if is_host else cast(values, accumulator(have))
+    if is_host and have.kind != "b":
+        values = widened(values)
+    elif have.kind in "iu" and have.itemsize < 4:
+        values = cast(values, np.int32)
     with jax.enable_x64(has_x64() or is_host):
-        a = source._replace(values=values).store(source.encoding, None)
-    values = to_device(
-        as_values(np.asarray(a.buffer) if is_host else a.buffer, dtype, name="asarray")
-    )
+        summed = source._replace(values=cast(values, accumulator(values.dtype)))
+        a = summed.store(source.encoding, None)
+    values = np.asarray(a.buffer) if is_host else a.buffer
+    values = to_device(as_values(values, dtype, name="asarray"))
     return convert(a.reusing_pattern(values), target, capacity, name="asarray")

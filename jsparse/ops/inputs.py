@@ -15,12 +15,13 @@ from jsparse.primitives.arrays import (
     changes,
     is_traced,
     on_host,
+    scatter,
     to_host,
     where,
 )
 from jsparse.storage import SparseArray
 
-_LONG_DOUBLES = {"g": np.float64, "G": np.complex128}
+_LONG_DOUBLES: dict[type, type] = {np.longdouble: np.float64, np.clongdouble: np.complex128}
 _SCRAMBLE = np.uint64(0x9E3779B1)
 
 
@@ -84,8 +85,8 @@ def dtype_for(own: Any, asked: Any) -> np.dtype:
     """The dtype asked for, else the data's own, as JAX has it now."""
     if asked is None:
         own = np.dtype(own).newbyteorder("=")
-        return np.dtype(jax.dtypes.canonicalize_dtype(_LONG_DOUBLES.get(own.char, own)))
-    if (dtype := np.dtype(asked)).char in _LONG_DOUBLES or not _is_number(dtype):
+        return np.dtype(jax.dtypes.canonicalize_dtype(_LONG_DOUBLES.get(own.type, own)))
+    if (dtype := np.dtype(asked)).type in _LONG_DOUBLES or not _is_number(dtype):
         raise ValueError(
             f"dtype= takes booleans or numbers that JAX has, such as float32, but is {dtype}."
         )
@@ -103,7 +104,7 @@ def widened(values: Array) -> Array:
     """`values` in a dtype of their kind that has 64 bits or more."""
     kind = "i" if jnp.issubdtype(values.dtype, jnp.signedinteger) else values.dtype.kind
     wide = {"b": np.int64, "i": np.int64, "u": np.uint64, "c": np.complex128}.get(kind, np.float64)
-    return values if values.dtype.char in _LONG_DOUBLES else cast(values, wide)
+    return values if values.dtype.type in _LONG_DOUBLES else cast(values, wide)
 
 
 def misfits(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -114,9 +115,7 @@ def misfits(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return misfits(values.real, part) | imaginary
     if jnp.issubdtype(dtype, jnp.inexact):
         result = rounded(values, dtype)  # Some 8-bit floats have NaN, but no infinity.
-        return np.where(np.isinf(values), ~np.isinf(result), ~np.isfinite(result)) & (
-            values == values
-        )
+        return (np.isfinite(values) & ~np.isfinite(result)) | (np.isinf(values) & ~np.isinf(result))
     low, high = integer_range(dtype)
     values = widened(values)  # A float64 holds `high + 1`, a power of 2, but not `high`.
     if values.dtype.kind in "iu":
@@ -177,8 +176,8 @@ def check_sums(coords: Sequence[Array], values: Array, mask: Array = None, name:
     rough = values.astype(accumulator(dtype) if inexact else np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         order = _crowded(keys, np.abs(rough).max(1), _safe_sum(dtype))
-        starts = np.flatnonzero(changes([key[order] for key in keys], len(order)))
-        exact, rough = (np.add.reduceat(x[order], starts, dtype=x.dtype) for x in (exact, rough))
+        run = np.cumsum(changes([key[order] for key in keys], len(order))) - 1
+        exact, rough = (scatter(len(run), run, x[order], "add") for x in (exact, rough))
     what = f"{name}{': ' * bool(name)}the sum of duplicate entries"
     narrowed(exact, dtype, what)
     # The 64-bit sum may itself have overflowed, and a float's may have on the way.

@@ -147,7 +147,7 @@ def test_to_scipy_refuses_invalid_and_traced_arrays():
 def test_optional_libraries_are_not_imported():
     program = (
         "import sys, jsparse as js; repr(js.asarray([[1.0, 0.0]]));"
-        "print([m for m in ('scipy.sparse', 'scipy.io', 'torch', 'sparse', 'matplotlib',"
+        "print([m for m in ('scipy.sparse', 'scipy.io', 'torch', 'sparse', 'matplotlib', 'flax',"
         " 'jax.experimental.sparse') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
