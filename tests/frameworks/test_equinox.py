@@ -1,11 +1,24 @@
 import equinox as eqx
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jsparse as js
 from tests.formats import assert_equal, batch_of
-from tests.frameworks.problem import GRADIENT, SHIFTED, W, X, loss, weight
+from tests.frameworks.problem import (
+    GRADIENT,
+    RELEASED,
+    SAVED,
+    SHIFTED,
+    W,
+    X,
+    after_adam,
+    loss,
+    released_like,
+    through_a_file,
+    weight,
+)
 
 
 class Layer(eqx.Module):
@@ -56,3 +69,32 @@ def test_sparsify_runs_an_mlp_on_sparse_inputs_and_weights():
     assert_equal(value, wanted)
     assert_equal(gradients.layers[0].weight, np.where(W.T != 0, slopes.layers[0].weight, 0))
     assert_equal(gradients.layers[1].weight, slopes.layers[1].weight)
+
+
+@pytest.mark.parametrize("make", [weight, js.asarray])
+def test_training_goes_on_from_a_file(make):
+    optimiser = optax.adam(0.1)
+
+    def start(w):
+        model = eqx.nn.Sequential([eqx.nn.Lambda(Layer(w)), eqx.nn.Lambda(jax.nn.identity)])
+        return model, optimiser.init(eqx.filter(model, eqx.is_inexact_array))
+
+    @eqx.filter_jit
+    def step(model, state):
+        updates, state = optimiser.update(eqx.filter_grad(lambda m: loss(m(X)))(model), state)
+        return eqx.apply_updates(model, updates), state
+
+    run = start(make(W))
+    for _ in range(3):
+        run = step(*run)
+    for like in (
+        start(weight(SHIFTED)),
+        eqx.filter_eval_shape(start, js.zeros(W.shape, format="coo")),
+    ):
+        model, _ = step(*through_a_file(run, like))
+        assert_equal(model[0].fn.w, after_adam(4), atol=1e-4)
+
+
+def test_a_released_checkpoint_opens():
+    for a in eqx.tree_deserialise_leaves(RELEASED / "released.eqx", released_like()).values():
+        assert_equal(a, SAVED)

@@ -5,7 +5,16 @@ import pytest
 
 import jsparse as js
 from tests.formats import assert_equal, batch_of
-from tests.frameworks.problem import GRADIENT, SHIFTED, W, X, loss, weight
+from tests.frameworks.problem import (
+    GRADIENT,
+    SHIFTED,
+    W,
+    X,
+    after_adam,
+    loss,
+    through_a_file,
+    weight,
+)
 
 # flax lags behind the newest JAX.
 nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
@@ -54,3 +63,70 @@ def test_sparsify_runs_linen_with_dropout_on_a_sparse_input():
     rngs = {"dropout": jax.random.key(0)}
     result = jax.jit(js.sparsify(model.apply))(variables, js.asarray(X), rngs=rngs)
     assert_equal(result, jax.jit(model.apply)(variables, X, rngs=rngs))
+
+
+def start(w, tx=None):
+    model = Layer(w)
+    return model, nnx.Optimizer(model, tx or optax.adam(0.1), wrt=nnx.Param)
+
+
+def step(model, optimiser):
+    optimiser.update(model, nnx.grad(lambda model: loss(model(X)))(model))
+
+
+@pytest.mark.parametrize("transform", [nnx.jit, lambda f: f], ids=["jit", "eager"])
+def test_adam_takes_several_steps(transform):
+    run = start(weight())
+    for _ in range(3):
+        transform(step)(*run)
+    assert_equal(run[0].w.get_value(), after_adam(3), atol=1e-4)
+
+
+def test_training_goes_on_from_a_file():
+    run, jitted = start(weight()), nnx.jit(step)
+    for _ in range(3):
+        jitted(*run)
+    updated = start(weight(SHIFTED))
+    nnx.update(updated, through_a_file(nnx.state(run), nnx.state(updated)))
+    whole = through_a_file(run, nnx.eval_shape(lambda: start(weight(SHIFTED))))
+    for model, optimiser in updated, whole:
+        jitted(model, optimiser)
+        assert optimiser.step[...] == 4
+        assert_equal(model.w.get_value(), after_adam(4), atol=1e-4)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "tx", [optax.sgd(0.1, momentum=0.9), optax.MultiSteps(optax.adamw(0.1), 2), optax.adagrad(0.1)]
+)
+def test_other_optimisers_equal_plain_optax(tx):
+    run, w = start(weight(), tx), weight()
+    state = tx.init(w)
+    for _ in range(4):
+        nnx.jit(step)(*run)
+        updates, state = tx.update(jax.grad(lambda w: loss(X @ w))(w), state, w)
+        w = optax.apply_updates(w, updates)
+    assert_equal(run[0].w.get_value(), w.todense(), atol=1e-5)
+
+
+def test_a_modules_random_state_is_saved():
+    saved, like = (nnx.Dropout(0.5, rngs=nnx.Rngs(seed)) for seed in (1, 2))
+    saved(X)
+    assert_equal(through_a_file(saved, like)(X), saved(X))
+
+
+def test_a_linen_train_state_goes_on_from_a_file():
+    from flax.training.train_state import TrainState
+
+    def create(w):
+        parameters = linen.FrozenDict({"params": {"kernel": w}})
+        return TrainState.create(apply_fn=None, params=parameters, tx=optax.adam(0.1))
+
+    @jax.jit
+    def step(state):
+        gradients = jax.grad(lambda p: loss(X @ p["params"]["kernel"]))(state.params)
+        return state.apply_gradients(grads=gradients)
+
+    state = step(through_a_file(step(step(step(create(weight())))), create(weight(SHIFTED))))
+    assert state.step == 4
+    assert_equal(state.params["params"]["kernel"], after_adam(4), atol=1e-4)

@@ -8,12 +8,25 @@ import pytest
 import jsparse as js
 from tests.devices.launch import run_together
 from tests.formats import FORMATS, assert_equal, batch_of
-from tests.frameworks.problem import GRADIENT, SHIFTED, W, X, loss, weight
+from tests.frameworks.problem import GRADIENT, SHIFTED, W, X, loss, through_a_file, weight
 
 
 def test_checkpoint():
     objective = jax.checkpoint(lambda w: loss(X @ w.map(lambda v: v * 1)))
     assert_equal(jax.jit(jax.grad(objective))(weight()), GRADIENT)
+
+
+def test_training_with_momentum_goes_on_from_a_file():
+    def step(w, velocity, gradient):
+        velocity = 0.9 * velocity + gradient(w)
+        return w - 0.1 * velocity, velocity
+
+    jitted = jax.jit(lambda *run: step(*run, jax.grad(lambda w: loss(X @ w))))
+    run, expected = (weight(), 0 * weight()), (W, 0)
+    for k in range(4):
+        run = jitted(*(through_a_file(run, None) if k == 3 else run))
+        expected = step(*expected, lambda w: X.T @ X @ w * (W != 0))
+    assert_equal(run[0], expected[0])
 
 
 def test_eval_shape():
