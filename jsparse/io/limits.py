@@ -12,6 +12,7 @@ from jsparse.storage.levels import LEVEL_TYPES
 
 MAX_RANK = 32
 MAX_LINE = 2**20
+MAX_DEPTH = 100
 MAX_HEADER = 2**24
 MAX_STREAMED = 256  # The members of a compressed `.npz` that count as its buffers.
 RATIO = 100

@@ -17,6 +17,7 @@ from jsparse.io.limits import Limits
 from jsparse.io.matrix_market import read_matrix_market
 from jsparse.io.naming import KNOWN, File, is_path, name_of
 from jsparse.io.native_npz import HEADER, TREE, Budget, read_header, read_sparse
+from jsparse.io.nodes import Place
 from jsparse.io.restoring import restored
 from jsparse.io.trees import TreeReader
 from jsparse.primitives.settings import error_setting
@@ -75,7 +76,7 @@ def load(
             file, limits = _unpacked(packed, limits)
             options = format, n_batch, n_dense, capacity
             saved = _read(file, name.kind or _kind_of(file), limits, dtype, options)
-            return saved if like is None else restored(saved, like)
+            return saved if like is None else restored(saved, like, Place())
     except RecursionError:
         raise ValueError(f"load: {name.text}: it is damaged, or nested too deeply.") from None
     except ValueError as error:
@@ -97,7 +98,7 @@ def _read(file: IO[bytes], kind: str, limits: Limits, dtype: Any, options: tuple
                     "it holds a tree, but format, dtype, n_batch, n_dense and capacity are for one "
                     "sparse array. Pass a model as like=, and convert its arrays afterwards."
                 )
-            return TreeReader(archive, size).read(header["tree"])
+            return TreeReader(archive, size).read(header["tree"], Place())
         a = read_sparse(header, archive, dtype, Budget(size))
         encoding = encoding_for(a.encoding, a.shape, *options)
         if encoding != a.encoding:

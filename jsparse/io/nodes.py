@@ -1,6 +1,7 @@
 """One node of a pytree: what kind it is, what its children are called, and where it lies."""
 
 import dataclasses
+import itertools
 import numbers
 from collections import deque
 from typing import Any, NamedTuple
@@ -9,11 +10,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.io.limits import MAX_DEPTH
 from jsparse.ops.converting.partition import RowBlocks
 from jsparse.storage import SparseArray
 from jsparse.storage.validate import check_shapes
 
 NUMBERS = bool | int | float | complex
+
+
+class Place(NamedTuple):
+    """Where a node lies, as in `tree['layers'][0]['w']`."""
+
+    text: str = "tree"
+    depth: int = 0
+
+    def __str__(self) -> str:
+        return self.text
+
+    def at(self, key: Any) -> "Place":
+        """The place of a child."""
+        if self.depth == MAX_DEPTH:
+            raise ValueError(
+                f"{self.text:.200}... is over {MAX_DEPTH} containers deep. Does one hold itself?"
+            )
+        return Place(f"{self.text}[{key!r:.60}]", self.depth + 1)
 
 
 class Branch(NamedTuple):
@@ -35,7 +55,8 @@ def branch_of(x: Any) -> Branch | None:
         return None
     if type(x) is dict:  # JAX would sort the keys, which need not be comparable.
         return Branch(x, None)
-    children, structure = jax.tree.flatten_with_path(x, is_leaf=lambda child: child is not x)
+    visited = itertools.count()  # Only `x` is opened, even if it is its own child.
+    children, structure = jax.tree.flatten_with_path(x, is_leaf=lambda _: next(visited) > 0)
     if children and not children[0][0]:
         return None
     keys = [_key(path[0]) for path, _ in children]
@@ -84,11 +105,6 @@ def from_json(x: Any) -> Any:
         case dict():
             raise ValueError("its header is damaged.")
     return x
-
-
-def step(key: Any) -> str:
-    """A key as a part of a place, such as `tree['layers'][0]['w']`."""
-    return f"[{key!r:.60}]"
 
 
 def is_key(x: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jsparse.io import nodes
+from jsparse.io.nodes import Place
 from jsparse.ops.converting.partition import RowBlocks
 from jsparse.ops.inputs import dtype_for
 from jsparse.primitives.arrays import is_traced, to_device
@@ -15,19 +16,19 @@ from jsparse.storage import SparseArray
 _NO_DATA = "a leaf without data, such as None"
 
 
-def restored(saved: Any, like: Any, place: str = "tree") -> Any:
+def restored(saved: Any, like: Any, place: Place) -> Any:
     """`like` with the arrays and numbers of `saved`. Containers match by their keys alone."""
     found, wanted = nodes.branch_of(saved), nodes.branch_of(like)
     if found and wanted:
         given = dict(zip(map(nodes.plain, wanted.children), wanted.children.values()))
         for key, child in given.items():
             if key not in found.children:
-                raise _mismatch(place + nodes.step(key), "nothing", _kind(child))
+                raise _mismatch(place.at(key), "nothing", _kind(child))
         for key, child in found.children.items():
             if key not in given:
-                raise _mismatch(place + nodes.step(key), _kind(child), "nothing")
+                raise _mismatch(place.at(key), _kind(child), "nothing")
         return wanted.holding(
-            [restored(found.children[k], x, place + nodes.step(k)) for k, x in given.items()]
+            [restored(found.children[k], x, place.at(k)) for k, x in given.items()]
         )
     both = [x for x in (saved, like) if isinstance(x, SparseArray)]
     if len(both) == 2 and any(map(nodes.is_hollow, both)):
@@ -37,13 +38,13 @@ def restored(saved: Any, like: Any, place: str = "tree") -> Any:
     return like if _kind(like) == _NO_DATA else _placed(saved, like)
 
 
-def _hollow(saved: SparseArray, like: SparseArray, place: str) -> SparseArray:
+def _hollow(saved: SparseArray, like: SparseArray, place: Place) -> SparseArray:
     """Their values may differ in shape, as their capacities may."""
     if saved.layout.shape != like.layout.shape:
         raise _mismatch(place, _kind(saved), _kind(like))
     if nodes.is_array(saved.buffer) and nodes.is_array(like.buffer):
         return saved
-    return saved.reusing_pattern(restored(saved.buffer, like.buffer, f"{place}.values"))
+    return saved.reusing_pattern(restored(saved.buffer, like.buffer, place.at("values")))
 
 
 def _kind(x: Any) -> str:
@@ -62,7 +63,7 @@ def _kind(x: Any) -> str:
     return f"a dense array of shape {shape}" if shape else "a number"
 
 
-def _mismatch(place: str, found: str, wanted: str) -> ValueError:
+def _mismatch(place: Place, found: str, wanted: str) -> ValueError:
     return ValueError(
         f"at {place} the file has {found}, but like= has {wanted}. Pass a tree like the saved "
         "one; load the file without like= to see what that was."

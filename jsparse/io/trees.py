@@ -36,6 +36,7 @@ from jsparse.io.native_npz import (
     read_sparse,
     read_values,
 )
+from jsparse.io.nodes import Place
 from jsparse.ops.converting.partition import RowBlocks
 from jsparse.ops.inputs import dtype_for, narrowed
 from jsparse.primitives.arrays import is_traced, to_device
@@ -47,7 +48,7 @@ Node = dict[str, Any]
 def describe_tree(tree: Any) -> tuple[Node, Members]:
     """The header's root node and the arrays of the file. Refuses what could not be read back."""
     arrays: list[Members] = []
-    root = _describe(tree, "tree", arrays)
+    root = _describe(tree, Place(), arrays)
     if root["kind"] == "object":
         raise ValueError(
             f"save takes an array or a pytree, but got {type(tree).__name__}, which is neither."
@@ -55,11 +56,11 @@ def describe_tree(tree: Any) -> tuple[Node, Members]:
     return root, {f"{i}/{name}": x for i, array in enumerate(arrays) for name, x in array.items()}
 
 
-def _describe(x: Any, place: str, arrays: list[Members]) -> Node:
+def _describe(x: Any, place: Place, arrays: list[Members]) -> Node:
     if isinstance(x, SparseArray) and nodes.is_hollow(x):
         return _describe_hollow(x, place, arrays)
     if nodes.is_split(x):
-        parts = [_describe(getattr(x, f), f"{place}.{f}", arrays) for f in ("blocks", "rows")]
+        parts = [_describe(getattr(x, f), place.at(f), arrays) for f in ("blocks", "rows")]
         return {"kind": "row_blocks", "n_rows": x.n_rows, "children": parts}
     if (branch := nodes.branch_of(x)) is None:
         node, members = _describe_leaf(x, f"save: {place}")
@@ -69,7 +70,7 @@ def _describe(x: Any, place: str, arrays: list[Members]) -> Node:
     if len(set(keys)) < len(keys):
         raise ValueError(f"save: {place} has two keys that print alike. Use strings or numbers.")
     children = [
-        _describe(child, place + nodes.step(key), arrays)
+        _describe(child, place.at(key), arrays)
         for key, child in zip(keys, branch.children.values())
     ]
     if type(x) in (list, tuple):
@@ -80,7 +81,7 @@ def _describe(x: Any, place: str, arrays: list[Members]) -> Node:
     return node
 
 
-def _describe_hollow(a: SparseArray, place: str, arrays: list[Members]) -> Node:
+def _describe_hollow(a: SparseArray, place: Place, arrays: list[Members]) -> Node:
     if not a.frozen and a.pattern.buffers():
         raise ValueError(
             f"save: {place} is not a valid sparse array: its index buffers do not suit its values. "
@@ -90,7 +91,7 @@ def _describe_hollow(a: SparseArray, place: str, arrays: list[Members]) -> Node:
     arrays.append(members)
     levels = a.pattern.open(a.layout) if a.frozen else []
     capacity = levels[-1].reach.slots if levels else 1
-    values = _describe(a.buffer, f"{place}.values", arrays)
+    values = _describe(a.buffer, place.at("values"), arrays)
     return {"kind": "hollow", **fields, "capacity": capacity, "values": values}
 
 
@@ -148,7 +149,7 @@ class TreeReader:
         self._archive, self._budget, self._count = archive, Budget(size), 0
         self._patterns: dict[FrozenPattern, FrozenPattern] = {}
 
-    def read(self, node: Any, place: str = "tree") -> Any:
+    def read(self, node: Any, place: Place) -> Any:
         """The tree under a node, in Python's own containers."""
         match node:
             case {"kind": "list" | "tuple" as kind, "children": list(children)}:
@@ -165,14 +166,14 @@ class TreeReader:
                 blocks, rows = self._children(("blocks", "rows"), children, place)
                 return _row_blocks(blocks, rows, n_rows, place)
         try:
-            return self._leaf(node)
+            return self._leaf(node, place)
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from error.__cause__
 
-    def _children(self, keys: Any, children: list[Any], place: str) -> list[Any]:
-        return [self.read(child, place + nodes.step(key)) for key, child in zip(keys, children)]
+    def _children(self, keys: Any, children: list[Any], place: Place) -> list[Any]:
+        return [self.read(child, place.at(key)) for key, child in zip(keys, children)]
 
-    def _leaf(self, node: Any) -> Any:
+    def _leaf(self, node: Any, place: Place) -> Any:
         match node:
             case {"kind": "python", "value": value} if not isinstance(value, list):
                 return nodes.from_json(value)
@@ -182,7 +183,7 @@ class TreeReader:
                 return self._shared(read_sparse(node, self._next(), None, self._budget))
             case {"kind": "hollow", "capacity": int(capacity), "values": values}:
                 a = _hollow(node, self._next(), capacity)
-                return self._shared(a.reusing_pattern(self.read(values, "values")))
+                return self._shared(a.reusing_pattern(self.read(values, place.at("values"))))
             case {"kind": "key", "impl": str(impl)}:
                 return _keys(self._next().read("values"), impl)
             case {"kind": "numpy", "dtype": None | str() as dtype, "scalar": bool(scalar)}:
@@ -236,7 +237,7 @@ def _weakly_typed(x: jax.Array) -> jax.Array:
     return weak.at[...].set(x) if weak.dtype == x.dtype else x
 
 
-def _row_blocks(blocks: Any, rows: Any, n_rows: int, place: str) -> RowBlocks:
+def _row_blocks(blocks: Any, rows: Any, n_rows: int, place: Place) -> RowBlocks:
     if isinstance(blocks, SparseArray) and nodes.is_split(RowBlocks(blocks, rows, n_rows)):
         suits = rows.shape == blocks.shape[:2] and jnp.issubdtype(rows.dtype, jnp.signedinteger)
         used = np.sort(np.extract(np.asarray(rows) != -1, np.asarray(rows))) if suits else None

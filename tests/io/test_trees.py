@@ -176,6 +176,9 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
             js.save(path, {"x": [A, leaf]})
     with pytest.raises(ValueError, match="traced"):
         jax.jit(lambda x: js.save(path, [x]))(1.0)
+    (cycle := []).append(cycle)
+    with pytest.raises(ValueError, match="hold itself"):
+        js.save(path, cycle)
     with pytest.raises(ValueError, match="neither"):
         js.save(path, print)
     with pytest.raises(ValueError, match="holds one sparse array"):
