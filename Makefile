@@ -12,9 +12,11 @@ demo: $(VENV)/has-examples
 test: $(VENV)/has-test
 	$(PYTEST)
 
-# The wide tables of formats, the notebooks and the long runs.
+# The wide tables of formats, the notebooks and the long runs; then the operations' tests again,
+# with the CPU taking the paths that an accelerator would.
 sweep: $(VENV)/has-test $(VENV)/has-docs
 	$(PYTEST) -m sweep
+	$(PYTEST) --accelerator tests/ops
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

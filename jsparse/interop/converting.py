@@ -25,6 +25,7 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
+from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import SparseArray, convert, layout_of
 from jsparse.storage.convert import target_encoding
 from jsparse.storage.layout import Shape
@@ -40,6 +41,7 @@ _READERS = (
 )
 
 
+@placed_from_host
 def asarray(
     x: Any,
     format: FormatLike = None,

@@ -27,12 +27,9 @@ class Listed(NamedTuple):
         """The array under `target`."""
         if self.encoding.n_batch not in (0, target.n_batch):
             return convert(self.store(self.encoding, None), target, capacity, name="asarray")
-        a = ops.from_coords(
+        return ops.from_coords(
             self.coords, self.values, self.shape, target, mask=self.mask, capacity=capacity
         )
-        if a.layout.distinct:
-            check_sums(self.coords, self.values, self.mask, "asarray")
-        return a
 
 
 class Segmented(NamedTuple):

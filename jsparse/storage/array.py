@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
-import sys
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,6 +13,7 @@ from jax.tree_util import GetAttrKey
 from jsparse.encoding import Encoding
 from jsparse.primitives.arrays import Array
 from jsparse.primitives.placement import placed
+from jsparse.storage.flax_moments import mend_nnx_optimizer
 from jsparse.storage.layout import Layout, Shape
 from jsparse.storage.methods import Methods
 from jsparse.storage.pattern import FrozenPattern, Pattern
@@ -158,32 +156,10 @@ def _flatten_with_keys(a: SparseArray) -> tuple[list, Any]:
     children, static = _flatten(a)
     if not a.frozen:
         return list(zip(_KEYS, children)), static
-    moment = getattr(sys.modules.get("flax.nnx"), "OptVariable", None)
-    if hasattr(moment, "set_raw_value"):
-        _keep_moments_sparse(moment)
+    mend_nnx_optimizer()
     # The fingerprint makes a checkpoint of these values refuse to load onto another pattern.
     described = f"{a.layout.for_new_values}{a.frozen.digest}".encode()
     return [(GetAttrKey(f"values_{hashlib.sha256(described).hexdigest()[:16]}"), a.buffer)], static
-
-
-@functools.cache
-def _keep_moments_sparse(moment: Any) -> None:
-    """Lets flax's class for an optimiser's moments hold a frozen array for more than one step.
-
-    `nnx.Optimizer` takes each new moment apart by key paths, and assigns the mapping of its leaves
-    in place of the moment. flax has no hook for putting a pytree together again, so we wrap the
-    assignment. Variables that hold anything else are left as flax has them.
-    """
-    assign = moment.set_raw_value
-
-    def set_raw_value(self: Any, value: Any, **options: Any) -> None:
-        old = self.get_raw_value()
-        if isinstance(old, SparseArray) and old.frozen and isinstance(value, Mapping):
-            [(key, _)] = _flatten_with_keys(old)[0]
-            value = old.reusing_pattern(value[key.name])
-        assign(self, value, **options)
-
-    moment.set_raw_value = set_raw_value
 
 
 def _unflatten(static: Any, children: Any) -> SparseArray:

@@ -76,7 +76,7 @@ def test_traced_duplicates_add_in_the_dtype_asked_for(make):
     ids=str,
 )
 def test_what_does_not_fit_is_refused(make, values, dtype):
-    with pytest.raises(ValueError, match="asarray: the .* does not fit"):
+    with pytest.raises(ValueError, match="the .* does not fit"):
         js.asarray(make(values), dtype=dtype)
 
 
@@ -176,3 +176,11 @@ def test_torchs_other_dtypes():
     ):
         with pytest.raises(ValueError, match="JAX has no dtype like"):
             js.asarray(t)
+
+
+def test_from_coords_checks_sums_and_skips_what_is_masked():
+    with pytest.raises(ValueError, match="sum of duplicate entries 300 does not fit uint8"):
+        js.from_coords([[0, 0]], np.uint8([200, 100]), (1,))
+    for dtype in None, np.uint8:
+        a = js.from_coords([[0, 0, 9]], [200, 200, 1e300], (1,), mask=[1, 0, 0], dtype=dtype)
+        assert_equal(a, [200])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse.encoding import Encoding, FormatLike, resolve_format
-from jsparse.ops.inputs import as_indices, as_shape, as_values
+from jsparse.ops.inputs import as_indices, as_shape, as_values, check_sums
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -65,7 +65,10 @@ def from_coords(
     """
     name, capacity = "from_coords", as_capacity(capacity)
     coords = [as_indices(c, name=f"{name}: coordinates") for c in to_host(coords)]
-    values, shape = to_host(as_values(values, dtype, name=name)), as_shape(shape, name=name)
+    if mask is not None:
+        mask = to_host(as_values(mask, bool, name=name))
+    values = to_host(as_values(values, dtype, name=name, mask=mask))
+    shape = as_shape(shape, name=name)
     shapes = sorted({c.shape for c in coords})
     if len(shapes) != 1 or not shapes[0]:
         raise ValueError(
@@ -75,8 +78,6 @@ def from_coords(
     listed = shapes[0]
     if not values.ndim:
         values = namespace(values).broadcast_to(values, listed)
-    if mask is not None:
-        mask = to_host(as_values(mask, bool, name=name))
     for label, found in (
         ("values", values.shape[: len(listed)]),
         ("mask", listed if mask is None else mask.shape),
@@ -95,6 +96,8 @@ def from_coords(
     if batch and encoding.n_batch != len(batch):
         raise ValueError(f"{name}: coordinates of shape {listed} give n_batch={len(batch)}.")
     encoding.check_tensor(whole, values.dtype)
+    if new_layout(encoding.member(), whole[encoding.n_batch :]).distinct:
+        check_sums(coords, values, mask, name)
 
     def checked(coords: list[Array], values: Array, mask: Array) -> tuple[Entries, Faults]:
         faults, narrow = Faults(name), []
