@@ -148,6 +148,7 @@ MIXING = {
     "sum": lambda a: a.map(lambda v: v / v.sum()),
     "softmax": lambda a: a.map(jax.nn.softmax),
     "norm": lambda a: a.map(lambda v: v / jnp.linalg.norm(jax.nn.relu(v))),
+    "merge": lambda a: js.merge(a, a, lambda x, y: x / y.sum()),
     "median": lambda a: js.select(a, lambda v: v > jnp.median(v)),
     "mean": lambda a: js.select(a, lambda v: v > v.mean()),
 }
@@ -158,7 +159,9 @@ MIXING = {
 def test_a_function_of_all_slots_is_refused_where_it_would_count_padding(name, compiled):
     x, f = MASK * np.arange(1, 5, dtype="f4"), compiled(MIXING[name])
     assert np.isfinite(f(js.asarray(x)).todense()).all()
-    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="padding included.*compact"):
+    with pytest.raises(
+        (ValueError, jax.errors.JaxRuntimeError), match="padding included.*beforehand"
+    ):
         f(js.asarray(x, capacity=9)).block_until_ready()
     with js.on_error("nan"):
         assert np.isnan(f(js.asarray(x, capacity=9)).sum())

@@ -13,7 +13,7 @@ import numpy as np
 from jsparse.io.limits import MAX_DEPTH
 from jsparse.ops.converting.partition import RowBlocks
 from jsparse.storage import SparseArray
-from jsparse.storage.validate import check_shapes
+from jsparse.storage.shapes import check_shapes
 
 NUMBERS = bool | int | float | complex
 

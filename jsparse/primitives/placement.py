@@ -10,7 +10,7 @@ exceptions, for which it is copied to the host:
 import contextvars
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -19,8 +19,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jsparse.primitives.settings import is_cpu
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Whether the public function that is running copies to the host; None outside any.
 _copies: contextvars.ContextVar[bool | None] = contextvars.ContextVar("copies", default=None)
@@ -46,19 +45,19 @@ def to_device(tree: Any) -> Any:
     return _put(tree, lambda leaf: isinstance(leaf, np.ndarray | np.generic), None)
 
 
-def placed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def placed(function: Function) -> Function:
     """Decorates a public function: its results lie on the device that its operands are put on."""
     return _placed(function, copies=False)
 
 
-def placed_from_host(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def placed_from_host(function: Function) -> Function:
     """`placed`, for a function that works on the host wherever concrete operands lie."""
     return _placed(function, copies=True)
 
 
-def _placed(function: Callable[Arguments, Result], copies: bool) -> Callable[Arguments, Result]:
+def _placed(function: Function, copies: bool) -> Function:
     @functools.wraps(function)
-    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_cpu(_only_platform()) or _copies.get() is not None:
             return function(*args, **kwargs)
         operands = list(filter(_is_concrete, jax.tree.leaves((args, kwargs))))
@@ -79,7 +78,7 @@ def _placed(function: Callable[Arguments, Result], copies: bool) -> Callable[Arg
             result, lambda x: _is_concrete(x) and not x.committed and id(x) not in given, home
         )
 
-    return wrapper
+    return cast(Function, wrapper)
 
 
 @functools.cache

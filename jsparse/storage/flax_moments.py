@@ -15,7 +15,7 @@ from jsparse.storage.methods import Methods
 
 
 def mend_nnx_optimizer() -> None:
-    """Wraps the assignment once, if flax has been imported. Other variables are left as they are."""
+    """Wraps the assignment once, if flax has been imported. Other variables are left alone."""
     moment = getattr(sys.modules.get("flax.nnx"), "OptVariable", None)
     if hasattr(moment, "set_raw_value"):
         _wrap(moment)

@@ -164,7 +164,8 @@ class Methods(Advice):
         """`f` of the stored values, and of `others` broadcast and sampled at the pattern.
 
         `f` gets one member's values with the slots along the first axis, must treat each slot on
-        its own, and may change the feature width. Padding reaches neither result nor gradient.
+        its own, and may change the feature width. Padding reaches neither result nor gradient;
+        where there is any, an `f` that sums or sorts all slots is refused.
         """
         return js.ops.map_values(self, f, *others)
 

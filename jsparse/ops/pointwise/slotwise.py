@@ -32,7 +32,7 @@ def check_slotwise(
         faults.check(
             ~mask.all(),
             "the function sums, multiplies or sorts all slots together, padding included. Compute "
-            "that beforehand, as with a.sum() or a.mean(stored=True), or call js.compact first.",
+            "that beforehand, as with a.sum() or a.mean(stored=True).",
         )
 
 
