@@ -1,71 +1,95 @@
-"""SciPy's sparse LU, run on the host in double precision."""
+"""Direct solves: the way to the host and back, for batches of matrices and right-hand sides."""
+
+import enum
+import math
 
 import jax
 import numpy as np
 
+from jsparse.linalg import fill, lu
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, is_traced, where
 from jsparse.primitives.guard import Faults
 from jsparse.storage import SparseArray, walk
 
 
-def attempt(a: SparseArray, b: Array, transposed: bool, faults: Faults) -> Array:
-    """Solves for each column of `b`, with `a` or its transpose, and checks that it is regular."""
+class Status(enum.IntEnum):
+    """How a direct solve ended."""
+
+    SOLVED = 0
+    SINGULAR = 1
+    NOT_FINITE = 2
+    DECLINED = 3  # The factors would cost too much, and were not computed.
+
+
+def attempt(
+    transposed: bool, a: SparseArray, b: Array, budget: Array = math.inf
+) -> tuple[Array, Array]:
+    """Solves for each column of `b`, with `a` or its transpose; returns that and a `Status`.
+
+    Under a finite `budget`, a matrix that `fill.affordable` rejects is declined.
+    """
     entries = walk(a.T if transposed else a).explode()
-    operands = [*(where(entries.mask, x) for x in (*entries.coords, entries.values)), b]
-    if is_traced(*operands):
-        types = jax.ShapeDtypeStruct(b.shape, b.dtype), jax.ShapeDtypeStruct((), bool)
-        results = jax.pure_callback(_solve_batch, types, *operands, vmap_method="expand_dims")
-        x, singular, _ = sharding.vary_alike([*results, b])
-    else:
-        x, singular = _solve_batch(*operands)
+    matrix = [where(entries.mask, x) for x in (*entries.coords, entries.values)]
+    budget = budget if is_traced(budget) else np.float32(budget)
+    if not is_traced(*matrix, b, budget):
+        return _solve_batch(*matrix, b, budget)
+    types = jax.ShapeDtypeStruct(b.shape, b.dtype), jax.ShapeDtypeStruct((), np.int32)
+    results = jax.pure_callback(_solve_batch, types, *matrix, b, budget, vmap_method="expand_dims")
+    x, status, _ = sharding.vary_alike([*results, b])
+    return x, status
+
+
+def check(status: Array, dtype: np.dtype, faults: Faults) -> None:
+    """Refuses an attempt that found the matrix at fault."""
     faults.check(
-        singular,
-        f"the matrix is singular to the precision of {b.dtype}, or holds NaN or inf. Look for "
-        "empty rows and columns, or add a multiple of js.eye.",
+        status == Status.NOT_FINITE.value,
+        "the matrix holds NaN or inf, so it counts as singular. Look at a.values.",
     )
-    return x
+    faults.check(
+        status == Status.SINGULAR.value,
+        f"the matrix is singular to the precision of {dtype}. Look for empty rows and columns, or "
+        "add a multiple of js.eye. If there are many solutions and any will do, pass "
+        "method='gmres'.",
+    )
 
 
 def _solve_batch(*operands: Array) -> tuple[np.ndarray, np.ndarray]:
     """Leading axes are `vmap`'s, and broadcast. Right-hand sides of one matrix share its LU."""
-    *matrix, b = map(np.asarray, operands)
+    *matrix, b, budget = map(np.asarray, operands)
     matrix = list(np.broadcast_arrays(*matrix))
     matrices = matrix[0].shape[:-1]
-    batch = np.broadcast_shapes(matrices, b.shape[:-2])
-    x, singular = np.array(np.broadcast_to(b, batch + b.shape[-2:])), np.zeros(batch, bool)
+    batch = np.broadcast_shapes(matrices, b.shape[:-2], budget.shape)
+    x, status = np.array(np.broadcast_to(b, batch + b.shape[-2:])), np.zeros(batch, np.int32)
+    budget = np.broadcast_to(budget, batch)
     for index in np.ndindex(matrices):
         sharing = tuple(slice(None) if n == 1 else i for i, n in zip(index, matrices))
         columns = np.moveaxis(x[sharing], -2, 0)
         rows, cols, values = (part[index] for part in matrix)
-        solution = _solve(rows, cols, values, columns.reshape(len(columns), -1))
-        singular[sharing] = solution is None
-        columns[...] = np.nan if solution is None else solution.reshape(columns.shape)
-    return x, singular
+        with np.errstate(all="ignore"):
+            flat = columns.reshape(len(columns), -1)
+            result = _solve(rows, cols, values, flat, budget[sharing].max(initial=0))
+            failed = isinstance(result, Status)
+            status[sharing] = result if failed else Status.SOLVED
+            columns[...] = np.nan if failed else np.reshape(result, columns.shape)
+    return x, status
 
 
-def _solve(rows: Array, columns: Array, values: Array, b: np.ndarray) -> np.ndarray | None:
-    """The solution, or None if the matrix is singular."""
+def _solve(
+    rows: Array, columns: Array, values: Array, b: np.ndarray, budget: float
+) -> np.ndarray | Status:
     from scipy import sparse
-    from scipy.sparse.linalg import splu
 
     n, wide = len(b), np.result_type(b.dtype, np.float64)
-    matrix = sparse.csc_array((values.astype(wide), (rows, columns)), shape=(n, n))
+    if not budget:
+        return Status.DECLINED
+    # The caller refuses a broken pattern, but only afterwards.
+    coords = tuple(np.clip(x, 0, n - 1) for x in (rows, columns))
+    matrix = sparse.csr_array((values.astype(wide), coords), shape=(n, n))
     matrix.eliminate_zeros()
-    # With every row and column scaled to 1, a small pivot means dependence, not a choice of units.
-    scales = []
-    for axis in 1, 0:
-        largest = abs(matrix).max(axis=axis).toarray().ravel()
-        if not (np.isfinite(largest).all() and largest.all()):
-            return None
-        scales.append(scale := sparse.diags_array(1 / largest))
-        matrix = scale @ matrix if axis else matrix @ scale
-    try:
-        factors = splu(matrix.tocsc())
-    except RuntimeError as error:
-        if "singular" not in str(error):
-            raise
-        return None
-    if np.abs(factors.U.diagonal()).min() <= max(np.finfo(b.dtype).eps, n * np.finfo(wide).eps):
-        return None
-    return scales[1] @ factors.solve(scales[0] @ b.astype(wide))
+    if not np.isfinite(matrix.data).all():
+        return Status.NOT_FINITE
+    if budget < math.inf and not fill.affordable(matrix, budget):
+        return Status.DECLINED
+    x = lu.solve(matrix, b)
+    return Status.SINGULAR if x is None else x

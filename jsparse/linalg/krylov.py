@@ -1,179 +1,182 @@
-"""The iterative methods of `jax.scipy`, judged by the true residual, which they do not report."""
+"""One run of a Krylov method from 0, which trusts its own recurrence for the residual."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax.scipy.linalg import solve_triangular
 
-from jsparse.linalg import shards
-from jsparse.ops import diagonal
-from jsparse.primitives import sharding
+from jsparse.linalg.loops import chosen, repeat
+from jsparse.linalg.scaling import phase, rough
 from jsparse.primitives.arrays import Array
-from jsparse.primitives.guard import Faults
-from jsparse.storage import SparseArray
 
 Linear: TypeAlias = Callable[[Array], Array]
 
-METHODS: tuple[str, ...] = ("cg", "bicgstab", "gmres")
-# A method updates its residual by a recurrence, which drifts. A further run on the true residual
-# mends that; under a user's `maxiter`, only for a run that ended within NEAR times the tolerance.
-RUNS, NEAR = 3, 100
 
+class Task(NamedTuple):
+    """A system whose rows have been scaled, and when to leave it.
 
-class Settings(NamedTuple):
-    """The static options of a solve."""
+    Attributes:
+        a: The scaled matrix.
+        m: An approximate inverse of it.
+        units: Weights of the inner product in which `a` is Hermitian, if it was before scaling.
+        b: The right-hand side, of length 1.
+        tolerance: The length of a residual that is small enough.
+        steps: The most steps.
+        patience: The most steps in which the residual does not halve.
+        restart: The steps of a cycle of `gmres`.
+    """
 
-    method: str
-    maxiter: int | None
+    a: Linear
+    m: Linear
+    units: Array
+    b: Array
+    tolerance: Array
+    steps: int
+    patience: int
     restart: int
 
 
-def attempt(
-    settings: Settings,
-    rtol: Array,
-    inverse: Any,
-    x0: Array,
-    a: SparseArray,
-    b: Array,
-    transposed: bool,
-    faults: Faults,
-) -> Array:
-    """Solves for each column of `b`, with `a` or its transpose, and checks that all converged."""
-    if isinstance(inverse, str):
-        pivots = diagonal(a)
-        inverse = jax.tree_util.Partial(_divided, jnp.where(pivots == 0, 1, pivots))
-    elif not (inverse is None or callable(inverse)):
-        inverse = jax.tree_util.Partial(_multiplied, inverse)
-    elif inverse is not None:
-        inverse = shards.with_open_closure(inverse, b[:, 0])
-    operands = (jnp.asarray(rtol), inverse, x0, a, b)
-    if sharding.varying_axes(b):
-        x, missed = shards.on_own_shard(
-            functools.partial(_columns, settings, transposed), *operands
+class Run(NamedTuple):
+    """An approximate solution, its residual's length by the recurrence, and the steps taken."""
+
+    x: Array
+    error: Array
+    steps: Array
+
+
+def cg(task: Task) -> Run:
+    """Conjugate gradients, for a Hermitian definite matrix."""
+
+    def step(x: Array, r: Array, memory: tuple) -> tuple:
+        p, before = memory
+        z = task.m(r)
+        energy = jnp.vdot(task.units * r, z).real
+        p = z + (energy / before).astype(p.dtype) * p
+        q = task.a(p)
+        alpha = (energy / jnp.vdot(task.units * p, q).real).astype(p.dtype)
+        return x + alpha * p, r - alpha * q, (p, energy)
+
+    return _iterate(task, step, (jnp.zeros_like(task.b), jnp.ones_like(task.tolerance)))
+
+
+def bicgstab(task: Task) -> Run:
+    """BiCGSTAB. Where it would divide by nothing, it starts anew with another shadow residual."""
+    eps, zero = jnp.finfo(task.b.dtype).eps, jnp.zeros_like(task.b)
+
+    def orthogonal(product: Array, u: Array, v: Array) -> Array:
+        return abs(product) <= eps * jnp.vdot(abs(u), abs(v))
+
+    def anew(shadow: Array, starts: Array) -> tuple:
+        return shadow, zero, jnp.ones((), zero.dtype), starts
+
+    def step(x: Array, r: Array, memory: tuple) -> tuple:
+        shadow, p, before, starts = memory
+        rho = jnp.vdot(shadow, r)
+        p = r + rho / before * p
+        y = task.m(p)
+        v = task.a(y)
+        sigma = jnp.vdot(shadow, v)
+        alpha = rho / sigma
+        s = r - alpha * v
+        z = task.m(s)
+        t = task.a(z)
+        omega = _damping(s, t)
+        ahead = x + alpha * y + omega * z, s - omega * t
+        broken = orthogonal(rho, shadow, r) | ~(abs(sigma) > eps * _norm(shadow) * _norm(v))
+        return chosen(
+            broken,
+            (x, r, anew(other_shadow(r, starts), starts + 1)),
+            (*ahead, (shadow, p - omega * v, sigma * omega, starts)),
         )
-    else:
-        # A user's function may change between calls, so it is no key for jit's cache.
-        ours = inverse is None or inverse.func in (_divided, _multiplied)
-        x, missed = (_compiled if ours else _columns)(settings, transposed, *operands)
-    advice = "The matrix may be singular"
-    if settings.method == "cg":
-        advice += ", or not Hermitian and positive definite as cg needs"
-    faults.check(
-        ~jnp.isfinite(missed),
-        f"{settings.method} did not converge: the residual is not finite. {advice}, or an "
-        "operand holds NaN or inf.",
-    )
-    faults.check(
-        missed > 0,
-        f"{settings.method} did not converge: the relative residual is about 1e{{0}}. {advice}. "
-        "Otherwise raise maxiter or rtol, pass a preconditioner, or use method='direct'.",
-        jnp.round(jnp.log10(missed)).astype(jnp.int32),
-    )
-    return x
+
+    def other_shadow(r: Array, starts: Array) -> Array:
+        return r / _norm(r).astype(r.dtype) + jnp.roll(noise, starts)
+
+    noise = rough(len(zero), zero) / len(zero) ** 0.5
+    return _iterate(task, step, anew(task.b, jnp.int32(0)))
 
 
-def _divided(pivots: Array, x: Array) -> Array:
-    return x / pivots
+def _damping(s: Array, t: Array) -> Array:
+    """The multiple of `t` that is nearest to `s`; more where it is so small as to stall."""
+    product, s_norm, t_norm = jnp.vdot(t, s), _norm(s), _norm(t)
+    size = jnp.maximum(abs(product) / t_norm, 0.7 * s_norm) / t_norm
+    return phase(product) * jnp.where(t_norm > 0, size, 1).astype(s.dtype)
 
 
-def _multiplied(matrix: Any, x: Array) -> Array:
-    return matrix @ x
+def gmres(task: Task) -> Run:
+    """Restarted GMRES, preconditioned from the right.
+
+    Each cycle also searches along the last one's correction, which restarting would forget.
+    """
+    size = min(task.restart, task.steps, len(task.b))
+
+    def cycle(x: Array, r: Array, last: Array) -> tuple:
+        correction = _least_residual(task, size, r, last)
+        scale = abs(correction).max().astype(r.dtype)
+        return x + correction, r - task.a(correction), correction / jnp.where(scale == 0, 1, scale)
+
+    return _iterate(task, cycle, jnp.zeros_like(task.b), size)
 
 
-def _columns(
-    settings: Settings,
-    transposed: bool,
-    rtol: Array,
-    inverse: Linear | None,
-    x0: Array,
-    a: SparseArray,
-    b: Array,
-) -> tuple[Array, Array]:
-    """The solutions, and the largest relative residual of those that did not converge, or 0."""
-    matrix = a.T if transposed else a
-
-    def precondition(x: Array) -> Array:
-        return x if inverse is None else inverse(x).astype(x.dtype)
-
-    def precondition_transposed(x: Array) -> Array:
-        if settings.method == "cg":
-            return precondition(x.conj()).conj()
-        return jax.linear_transpose(precondition, x)(x)[0]
-
-    m = precondition_transposed if transposed else precondition
-    column = functools.partial(_column, settings, rtol, matrix, m)
-    x0 = None if transposed else x0
-    if b.shape[1] == 1:
-        x, missed = column(b[:, 0], None if x0 is None else x0[:, 0])
-        return x[:, None], missed
-    x, missed = jax.vmap(column, 1, (1, 0))(b, x0)
-    return x, missed.max()
-
-
-_compiled = jax.jit(_columns, static_argnums=(0, 1))
-
-
-def _column(
-    settings: Settings, rtol: Array, a: SparseArray, m: Linear, b: Array, x0: Array
-) -> tuple[Array, Array]:
-    size, eps, magnitudes = _length(b), float(jnp.finfo(b.dtype).eps), abs(a)
-
-    def judged(x: Array) -> tuple[Array, Array, Array]:
-        """`x`, its residual, and how long that may be."""
-        rounding = 4 * eps * _length(magnitudes @ jnp.abs(x))
-        # The cap tells a solution from the huge x that a singular matrix leads to.
-        allowed = jnp.maximum(rtol * size, jnp.minimum(rounding, eps ** (1 / 3) * size))
-        return x, b - a @ x, allowed.astype(size.dtype)
+def _least_residual(task: Task, size: int, r: Array, extra: Array) -> Array:
+    """The best correction among `size` Krylov vectors and `extra`, by Arnoldi's process."""
+    dtype, eps, start = r.dtype, jnp.finfo(r.dtype).eps, _norm(r)
 
     def unfinished(state: tuple) -> Array:
-        runs, (_, residual, allowed) = state
-        error = _length(residual)
-        hopeful = (runs == 0) | (error <= NEAR * allowed) | (settings.maxiter is None)
-        return (error > allowed) & hopeful & (runs < RUNS)
+        k, independent, _, rotation, _ = state
+        return (k <= size) & independent & (start * abs(rotation[k, 0]) > task.tolerance)
 
-    def run(state: tuple) -> tuple:
-        runs, (x, residual, allowed) = state
-        # jax.scipy has absolute thresholds, and a cotangent can have any scale.
-        error = _length(residual)
-        tolerance = jnp.maximum(allowed / error / 2, eps)
-        step = _run(settings, lambda v: a @ v, m, residual / error, tolerance)
-        return runs + 1, judged(x + error * step)
+    def step(state: tuple) -> tuple:
+        # `rotation` is unitary, and turns the Hessenberg matrix into `triangle`.
+        k, _, basis, rotation, triangle = state
+        w = task.a(jnp.where(k < size, task.m(basis[k]), extra))
+        column, whole = jnp.zeros(size + 2, dtype), _norm(w)
+        for _ in range(2):  # One pass of Gram-Schmidt leaves too much behind.
+            parts = (basis @ w.conj()).conj()
+            w, column = w - parts @ basis, column + parts
+        rest = _norm(w).astype(dtype)
+        column = rotation @ column
+        pivot = jnp.hypot(abs(column[k]), abs(rest))
+        independent = pivot > eps * whole
+        pivot = jnp.where(independent, pivot, 1).astype(dtype)
+        cos, sin = jnp.where(independent, column[k] / pivot, 1), rest / pivot
+        upper, lower = rotation[k], rotation[k + 1]
+        rotation = rotation.at[k].set(cos.conj() * upper + sin * lower)
+        rotation = rotation.at[k + 1].set(cos * lower - sin * upper)
+        triangle = triangle.at[:, k].set(column[:-1].at[k].set(pivot))
+        basis = basis.at[k + 1].set(w / jnp.where(rest == 0, 1, rest))
+        return k + independent.astype(k.dtype), independent, basis, rotation, triangle
 
-    start = jnp.zeros_like(b)
-    if x0 is not None:  # Tangents are solved for here too, and for them the guess may be bad.
-        start = jnp.where(_length(b - a @ x0) < size, x0, start)
-    _, (x, residual, allowed) = lax.while_loop(unfinished, run, (0, judged(start)))
-    error = _length(residual)
-    return x, jnp.where(error <= allowed, 0, error / size)
-
-
-def _run(settings: Settings, a: Linear, m: Linear, b: Array, tolerance: Array) -> Array:
-    """One run of the method from 0, for a `b` of length 1."""
-    from jax.scipy.sparse import linalg
-
-    steps = settings.maxiter or max(10 * len(b), 1000)
-    if settings.method != "gmres":
-        return getattr(linalg, settings.method)(a, b, tol=tolerance, maxiter=steps, M=m)[0]
-    # Preconditioned from the right, gmres minimises the true residual. It wants a norm near 1.
-    rough = jnp.sin(jnp.arange(1, len(b) + 1, dtype=jnp.float32) ** 2).astype(b.dtype)
-    scale = _length(a(m(rough))) / _length(rough)
-    scale = jnp.where(scale > 0, scale, 1)
-    restart = min(settings.restart, steps, len(b))
-    y, _ = linalg.gmres(
-        lambda v: a(m(v)) / scale,
-        b,
-        tol=tolerance,
-        restart=restart,
-        maxiter=-(-steps // restart),
-        solve_method="incremental",
-    )
-    return m(y) / scale
+    basis = jnp.zeros((size + 2, len(r)), dtype).at[0].set(r / start.astype(dtype))
+    state = jnp.int32(0), True, basis, *(jnp.eye(size + j, dtype=dtype) for j in (2, 1))
+    k, _, basis, rotation, triangle = repeat(unfinished, step, state)
+    wanted = jnp.where(jnp.arange(size + 1, dtype=k.dtype) < k, rotation[:-1, 0], 0)
+    y = start.astype(dtype) * solve_triangular(triangle, wanted)
+    return task.m(y[:size] @ basis[:size]) + y[size] * extra
 
 
-def _length(x: Array) -> Array:
-    """The 2-norm, scaled so that the squares neither overflow nor vanish."""
-    largest = jnp.abs(x).max()
-    return largest * jnp.linalg.norm(x / jnp.where(largest > 0, largest, 1))
+def _iterate(task: Task, step: Callable[..., tuple], memory: Any, stride: int = 1) -> Run:
+    """Repeats `step`, which takes and returns `x`, the residual and its own `memory`."""
+    diverged = jnp.finfo(task.b.dtype).eps ** -2
+
+    def unfinished(state: tuple) -> Array:
+        run, _, _, (_, since) = state
+        hopeful = (run.error < diverged) & (run.steps - since < task.patience)
+        return (run.error > task.tolerance) & (run.steps < task.steps) & hopeful
+
+    def advance(state: tuple) -> tuple:
+        run, r, memory, record = state
+        x, r, memory = step(run.x, r, memory)
+        run = Run(x, _norm(r), run.steps + stride)
+        return run, r, memory, chosen(run.error < record[0] / 2, run[1:], record)
+
+    run = Run(jnp.zeros_like(task.b), _norm(task.b), jnp.int32(0))
+    return repeat(unfinished, advance, (run, task.b, memory, run[1:]))[0]
+
+
+def _norm(x: Array) -> Array:
+    return jnp.sqrt(jnp.vdot(x, x).real)
+
+
+METHODS: dict[str, Callable[[Task], Run]] = {"cg": cg, "bicgstab": bicgstab, "gmres": gmres}

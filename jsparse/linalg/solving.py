@@ -9,43 +9,45 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.linalg import direct, krylov
+from jsparse.linalg import automatic, direct, iterative, krylov
+from jsparse.linalg.soundness import check_pattern
 from jsparse.ops.inputs import as_operand, require_sparse, result_dtype
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, accumulator, is_traced
 from jsparse.primitives.guard import Faults
 from jsparse.storage import SparseArray, per_member, unview
 
-METHODS = (*krylov.METHODS, "direct")
+METHODS = (*krylov.METHODS, "direct", "auto")
 
 
 def solve(
     a: SparseArray,
     b: Any,
     *,
-    method: str = "gmres",
-    rtol: float = 1e-5,
+    method: str = "auto",
+    rtol: float | None = None,
     maxiter: int | None = None,
     preconditioner: Any = None,
     x0: Any = None,
-    restart: int = 30,
+    restart: int | None = None,
 ) -> jax.Array:
     """The `x` for which `a @ x` is `b`, differentiable in `b` and in `a`'s values.
 
-    An iterative method has converged when `|b - a @ x| <= rtol * |b|`, or when the residual is
-    small and within the rounding error of computing it.
+    A solution is judged by its residual, each row's against the size of that row's own terms.
 
     Args:
         a: A square sparse matrix, or a batch of them.
         b: A vector; or, as in NumPy, `[..., n, k]` for `k` right-hand sides.
-        method: `"cg"` for a Hermitian positive definite matrix; `"bicgstab"` or `"gmres"` for any;
-            `"direct"` for SciPy's sparse LU on the CPU, which needs none of the options below.
-        rtol: The largest relative residual.
-        maxiter: The most steps of a run; by default `10 * n`, and 1,000 at least.
+        method: `"direct"` for SciPy's sparse LU on the CPU, which needs none of the options below;
+            `"cg"` for a Hermitian positive definite matrix; `"bicgstab"` or `"gmres"` for any.
+            `"auto"` is direct on one CPU, and iterates if an option below is passed, if the factors
+            would be too large, or on other devices.
+        rtol: The relative residual at which to stop; by default, as small as the dtype allows.
+        maxiter: The most steps of a run; by default it goes on while the residual falls.
         preconditioner: `"jacobi"`; or an approximate inverse of `a`, as a sparse or dense matrix
             or as a linear JAX function of one vector.
         x0: A first guess, which broadcasts to the result.
-        restart: The steps between restarts of `"gmres"`.
+        restart: The steps between restarts of `"gmres"`; by default 30.
 
     Raises:
         ValueError: If this solve, or one for a derivative, does not converge or meets a singular
@@ -53,7 +55,7 @@ def solve(
 
     Example:
         >>> a = js.asarray(np.array([[2.0, 0.0], [1.0, 4.0]]))
-        >>> print(js.linalg.solve(a, jnp.array([2.0, 9.0]), method="direct"))
+        >>> print(js.linalg.solve(a, jnp.array([2.0, 9.0])))
         [1. 2.]
     """
     a, b = unview(require_sparse(a, "solve")), _dense(b, "b")
@@ -66,9 +68,12 @@ def solve(
         return jnp.zeros(shape, dtype)
     if method == "direct" and not (preconditioner is None and x0 is None and maxiter is None):
         raise ValueError("solve: method='direct' takes no preconditioner, x0 or maxiter.")
-    if (maxiter is not None and operator.index(maxiter) < 1) or operator.index(restart) < 1:
+    if any(x is not None and operator.index(x) < 1 for x in (maxiter, restart)):
         raise ValueError(f"solve: maxiter and restart must be 1 or more: got {maxiter}, {restart}.")
-    settings = krylov.Settings(method, maxiter, restart)
+    if rtol is not None and not is_traced(rtol) and not 0 <= rtol < np.inf:
+        raise ValueError(f"solve: rtol must be a finite number, 0 or more, but is {rtol}.")
+    has_options = any(x is not None for x in (rtol, maxiter, preconditioner, x0, restart))
+    settings = iterative.Settings(method, maxiter, restart)
     inverse = _preconditioner(preconditioner, a, n_batch)
     shared = inverse if callable(inverse) or isinstance(inverse, str) else None
 
@@ -82,23 +87,33 @@ def solve(
     def checked(transposed: bool, _: Any, b: Array) -> Array:
         def member(b: Array, a: SparseArray, x0: Array, matrix: Any) -> Array:
             faults = Faults("solve (backward pass)" if transposed else "solve")
+            check_pattern(a, faults)
             if method == "direct":
-                return faults.poison(direct.attempt(a, b, transposed, faults))
-            inverse = shared if matrix is None else matrix
-            return faults.poison(
-                krylov.attempt(settings, rtol, inverse, x0, a, b, transposed, faults)
-            )
+                x, status = direct.attempt(transposed, a, b)
+                direct.check(status, b.dtype, faults)
+            elif method == "auto" and not has_options:
+                x = automatic.solve(transposed, a, b, faults)
+            else:
+                inverse = shared if matrix is None else matrix
+                x, missed = iterative.attempt(settings, transposed, a, b, rtol, inverse, x0)
+                iterative.check(method, missed, faults)
+            return faults.poison(x)
 
         # vmap cannot map a callback or a solver's loop over an explicit mesh axis.
         members = functools.partial(per_member, member, n_batch=n_batch)
-        return sharding.call_automatically(members, b, a, x0, matrix)
+        with jax.default_matmul_precision("highest"):
+            return sharding.call_automatically(members, b, a, x0, matrix)
 
-    leaves = jax.tree.leaves((b, a, x0, matrix))
+    def product(x: Array) -> Array:
+        with jax.default_matmul_precision("highest"):
+            return a @ x
+
+    leaves = jax.tree.leaves((b, a, x0, matrix, rtol))
     b = sharding.like_operand(b, jax.make_jaxpr(operator.matmul)(a, b).out_avals[0])
     if is_traced(*leaves):
         b = sharding.vary_alike([b, *leaves])[0]
         forward, backward = (functools.partial(checked, transposed) for transposed in (False, True))
-        x = lax.custom_linear_solve(lambda x: a @ x, b, forward, backward)
+        x = lax.custom_linear_solve(product, b, forward, backward)
     else:  # A failure is then a ValueError at once.
         x = checked(False, None, b)
     return (x[..., 0] if vector else x).astype(dtype)
@@ -111,12 +126,23 @@ def _dense(x: Any, what: str) -> jax.Array:
 
 
 def _result_shape(a: SparseArray, b: Array) -> tuple[int, ...]:
-    if len(a.layout.shape) != 2 or a.shape[-1] != a.shape[-2]:
+    if len(a.layout.shape) != 2:
         raise ValueError(
             f"solve needs a square matrix or a batch of them, but got members of shape "
             f"{a.layout.shape}. If the leading axes are a batch, call asformat('csr')."
         )
-    n = a.shape[-1]
+    rows, n = a.shape[-2:]
+    if rows != n:
+        adjoint = "a.mT.conj()" if jnp.issubdtype(a.dtype, jnp.complexfloating) else "a.mT"
+        advice = (
+            f"For least squares, write solve({adjoint} @ a, {adjoint} @ b)"
+            if rows > n
+            else f"For the x of least norm, write {adjoint} @ solve(a @ {adjoint}, b)"
+        )
+        raise ValueError(
+            f"solve needs a square matrix, but got a rectangular one of shape {a.shape}. {advice}, "
+            "which squares the condition number; or pass a.to_scipy() to scipy.sparse.linalg.lsqr."
+        )
     if not b.ndim or b.shape[-min(b.ndim, 2)] != n:
         raise ValueError(
             f"solve: b must have the shape ({n},) or (..., {n}, k), but has {b.shape}. For a batch "
