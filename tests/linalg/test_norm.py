@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,9 +7,14 @@ import pytest
 
 import jsparse as js
 from tests.formats import FORMATS, assert_equal, batch_of, check, dense, table
+from tests.linalg.test_accuracy import spoiled
 
 MATRIX = dense()
 MATRIX[3] = np.arange(1, 8)  # A full row, for the negative orders.
+
+
+def swept(rows):
+    return [pytest.param(*row, marks=pytest.mark.sweep) for row in rows]
 
 
 @pytest.mark.filterwarnings("ignore:divide by zero")
@@ -57,3 +64,40 @@ def test_the_gradient_at_zero_is_zero():
 def test_refusals(shape, ord, axis, message):
     with pytest.raises(ValueError, match=message):
         js.linalg.norm(js.zeros(shape), ord, axis)
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize(
+    "ord, axis", [(None, None), (2, 1), (10, 1), *swept([(0.5, 1), (-3, 1), (3, 0)])]
+)
+def test_powers_neither_overflow_nor_vanish(ord, axis):
+    function = functools.partial(js.linalg.norm, ord=ord, axis=axis)
+    compiled = jax.jit(function)
+    for scale in 1e-20, 1e-30, 1e28, 10.0 ** np.linspace(-25, 25, 5)[:, None]:
+        x = (MATRIX * scale).astype(np.float32)
+        a, wanted = js.asarray(x), np.linalg.norm(x.astype(float), ord, axis)
+        assert_equal(function(a), wanted, atol=0)
+        assert_equal(compiled(a), wanted, atol=0)
+
+
+def test_large_integers_and_sparse_results_do_not_overflow():
+    x = np.array([[2 * 10**9, 10**9]], np.int32)
+    assert_equal(js.linalg.norm(js.asarray(x), 5, 1), np.linalg.norm(x, 5, 1))
+    xs = dense((2, 5, 7))
+    assert_equal(js.linalg.norm(js.asarray(xs * 1e30), axis=2), np.linalg.norm(xs, axis=2) * 1e30)
+
+
+def test_gradients_at_extreme_scales():
+    a = js.freeze(js.asarray(MATRIX))
+    scaled = jax.vmap(lambda s: a * s)(np.float32([1e-30, 1, 1e30]))
+    slopes = jax.jit(jax.vmap(jax.grad(js.linalg.norm)))(scaled)
+    assert_equal(slopes, [MATRIX / np.linalg.norm(MATRIX)] * 3)
+
+
+@pytest.mark.parametrize("fault", ["mark", "tree.map"])
+@pytest.mark.parametrize("ord, axis", [(None, None), (0, 1), *swept([(1, None), (np.inf, 0)])])
+def test_a_spoiled_matrix_has_no_norm(fault, ord, axis):
+    function = functools.partial(js.linalg.norm, ord=ord, axis=axis)
+    with js.on_error("nan"):
+        assert np.isnan(function(spoiled(fault))).all()
+        assert np.isnan(jax.jit(function)(spoiled(fault))).all()
