@@ -1,10 +1,13 @@
 """Direct solves: the way to the host and back, for batches of matrices and right-hand sides."""
 
 import enum
+import functools
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jsparse.linalg import fill, lu
 from jsparse.primitives import sharding
@@ -34,10 +37,15 @@ def attempt(
     budget = budget if is_traced(budget) else np.float32(budget)
     if not is_traced(*matrix, b, budget):
         return _solve_batch(*matrix, b, budget)
-    types = jax.ShapeDtypeStruct(b.shape, b.dtype), jax.ShapeDtypeStruct((), np.int32)
-    results = jax.pure_callback(_solve_batch, types, *matrix, b, budget, vmap_method="expand_dims")
-    x, status, _ = sharding.vary_alike([*results, b])
-    return x, status
+    *coords, values = matrix
+    values, words = _as_words(values), _as_words(b)
+    types = jax.ShapeDtypeStruct(words.shape, words.dtype), jax.ShapeDtypeStruct((), np.int32)
+    callback = functools.partial(_solve_words, b.dtype)
+    results = jax.pure_callback(
+        callback, types, *coords, values, words, budget, vmap_method="expand_dims"
+    )
+    words, status, _ = sharding.vary_alike([*results, b])
+    return _from_words(words, b.dtype), status
 
 
 def check(status: Array, dtype: np.dtype, faults: Faults) -> None:
@@ -52,6 +60,30 @@ def check(status: Array, dtype: np.dtype, faults: Faults) -> None:
         "add a multiple of js.eye. If there are many solutions and any will do, pass "
         "method='gmres'.",
     )
+
+
+def _as_words(x: Array) -> Array:
+    """The bits of `x` along a new last axis.
+
+    A callback may run on a thread outside the caller's `jax.enable_x64`, where JAX narrows floats.
+    """
+    parts = jnp.stack([x.real, x.imag], -1) if jnp.iscomplexobj(x) else x
+    return lax.bitcast_convert_type(parts, np.uint32).reshape(*x.shape, x.dtype.itemsize // 4)
+
+
+def _from_words(words: Array, dtype: np.dtype) -> Array:
+    if dtype.kind == "c":
+        return lax.complex(
+            *(_from_words(x, np.finfo(dtype).dtype) for x in jnp.split(words, 2, -1))
+        )
+    return lax.bitcast_convert_type(words, dtype).reshape(words.shape[:-1])
+
+
+def _solve_words(dtype: np.dtype, *operands: Array) -> tuple[np.ndarray, np.ndarray]:
+    *coords, values, b, budget = map(np.asarray, operands)
+    values, b = (np.ascontiguousarray(x).view(dtype)[..., 0] for x in (values, b))
+    x, status = _solve_batch(*coords, values, b, budget)
+    return np.ascontiguousarray(x)[..., None].view(np.uint32), status
 
 
 def _solve_batch(*operands: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ MOST_RUNS = 8
 # Under a user's `maxiter`: the tolerance by default, how near to it a run must come for another to
 # follow, and how many runs' worth of steps there are in all.
 CAPPED_RTOL, NEAR, CAPPED_RUNS = 1e-5, 100, 3
-EVEN = 64  # Scales that differ by less are left alone by a method that the user has named.
+EVEN = 64  # Scales that differ by less are left alone where the user has set a method or steps.
 
 
 class Settings(NamedTuple):
@@ -134,18 +134,22 @@ def _columns(
         suitable |= {"bicgstab": True, "gmres": True}
 
     def column(b: Array, x0: Array) -> tuple[Array, Array]:
+        # A power of two that puts both b and x well inside the dtype's range.
+        unit = jnp.sqrt(abs(b).max()) * jnp.sqrt(abs(rows * b).max())
+        unit = jnp.ldexp(jnp.ones_like(unit), jnp.frexp(unit)[1] - 1).astype(b.dtype)
+        b, x0 = b / unit, None if x0 is None else x0 / unit
         x, missed = jnp.zeros_like(b), jnp.ones((), ones.dtype)
         for method, suits in suitable.items():
             wanted, m = suits & (missed != 0), preconditioner(method)
             found = _refined(settings, method, system, m, rtol, b, x0, wanted)
             x, missed = chosen(wanted, found, (x, missed))
-        return x, missed
+        return x * unit, jnp.where(jnp.isfinite(x * unit).all() & (missed >= 0), missed, jnp.inf)
 
     if b.shape[1] == 1:
         x, missed = column(b[:, 0], None if x0 is None else x0[:, 0])
         return x[:, None], missed
     x, missed = jax.vmap(column, 1, (1, 0))(b, x0)
-    return x, jnp.where(jnp.isnan(missed), jnp.inf, missed).max()
+    return x, missed.max()
 
 
 _compiled = jax.jit(_columns, static_argnums=(0, 1), static_argnames="jacobi")
@@ -225,7 +229,9 @@ def _refined(
         drowned = settled & (short < length(residual) / NEAR)
         residual = jnp.where(drowned & (over <= 1), 0, residual)
         error = length(residual)
-        fall = jnp.minimum(1 / over.max(), jnp.where(settled, 1, goal * size / error))
+        # A recurrence that has drifted far hides errors below the rounding too, so go well beyond.
+        fall, in_all = 1 / over.max(), goal * size / error
+        fall = jnp.minimum(fall, jnp.where(settled, jnp.maximum(in_all, fall**3), in_all))
         tolerance = jnp.clip(fall / 2, eps / 2, 0.1)
         unit = error.astype(b.dtype)
         result = krylov.METHODS[method](task(residual / unit, tolerance))

@@ -100,7 +100,8 @@ def bicgstab(task: Task) -> Run:
 def _damping(s: Array, t: Array) -> Array:
     """The multiple of `t` that is nearest to `s`; more where it is so small as to stall."""
     product, s_norm, t_norm = jnp.vdot(t, s), _norm(s), _norm(t)
-    size = jnp.maximum(abs(product) / t_norm, 0.7 * s_norm) / t_norm
+    size = abs(product) / t_norm
+    size = jnp.where(size > 0.02 * s_norm, size, 0.2 * s_norm) / t_norm
     return phase(product) * jnp.where(t_norm > 0, size, 1).astype(s.dtype)
 
 
@@ -149,7 +150,7 @@ def _least_residual(task: Task, size: int, r: Array, extra: Array) -> Array:
         return k + independent.astype(k.dtype), independent, basis, rotation, triangle
 
     basis = jnp.zeros((size + 2, len(r)), dtype).at[0].set(r / start.astype(dtype))
-    state = jnp.int32(0), True, basis, *(jnp.eye(size + j, dtype=dtype) for j in (2, 1))
+    state: tuple = (jnp.int32(0), True, basis, *(jnp.eye(size + j, dtype=dtype) for j in (2, 1)))
     k, _, basis, rotation, triangle = repeat(unfinished, step, state)
     wanted = jnp.where(jnp.arange(size + 1, dtype=k.dtype) < k, rotation[:-1, 0], 0)
     y = start.astype(dtype) * solve_triangular(triangle, wanted)
@@ -157,22 +158,26 @@ def _least_residual(task: Task, size: int, r: Array, extra: Array) -> Array:
 
 
 def _iterate(task: Task, step: Callable[..., tuple], memory: Any, stride: int = 1) -> Run:
-    """Repeats `step`, which takes and returns `x`, the residual and its own `memory`."""
+    """Repeats `step`, which takes and returns `x`, the residual and its own `memory`.
+
+    A run that goes astray ends with the last `x` that halved the residual.
+    """
     diverged = jnp.finfo(task.b.dtype).eps ** -2
 
     def unfinished(state: tuple) -> Array:
-        run, _, _, (_, since) = state
-        hopeful = (run.error < diverged) & (run.steps - since < task.patience)
+        run, _, _, record = state
+        hopeful = (run.error < diverged) & (run.steps - record.steps < task.patience)
         return (run.error > task.tolerance) & (run.steps < task.steps) & hopeful
 
     def advance(state: tuple) -> tuple:
         run, r, memory, record = state
         x, r, memory = step(run.x, r, memory)
         run = Run(x, _norm(r), run.steps + stride)
-        return run, r, memory, chosen(run.error < record[0] / 2, run[1:], record)
+        return run, r, memory, chosen(run.error < record.error / 2, run, record)
 
     run = Run(jnp.zeros_like(task.b), _norm(task.b), jnp.int32(0))
-    return repeat(unfinished, advance, (run, task.b, memory, run[1:]))[0]
+    run, _, _, record = repeat(unfinished, advance, (run, task.b, memory, run))
+    return chosen(run.error <= record.error, run, record._replace(steps=run.steps))
 
 
 def _norm(x: Array) -> Array:

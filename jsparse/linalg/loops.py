@@ -38,4 +38,4 @@ def redone_if(needed: Array, compute: Callable[[], State], old: State) -> State:
 
 def _alike(tree: Any) -> Any:
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten(sharding.vary_alike([jnp.asarray(x) for x in leaves]))
+    return jax.tree.unflatten(structure, sharding.vary_alike([jnp.asarray(x) for x in leaves]))

@@ -10,14 +10,19 @@ import numpy as np
 from jax import lax
 
 from jsparse.linalg import automatic, direct, iterative, krylov
-from jsparse.linalg.soundness import check_pattern
 from jsparse.ops.inputs import as_operand, require_sparse, result_dtype
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, accumulator, is_traced
 from jsparse.primitives.guard import Faults
 from jsparse.storage import SparseArray, per_member, unview
+from jsparse.storage.batch import is_host_data
+from jsparse.storage.marks import inherited
 
 METHODS = (*krylov.METHODS, "direct", "auto")
+BROKEN = (
+    "the matrix's pattern is broken. Either an earlier operation failed where it could not raise, "
+    "or jax.tree.map changed the index buffers: freeze the matrix first, or use a.map."
+)
 
 
 def solve(
@@ -87,7 +92,8 @@ def solve(
     def checked(transposed: bool, _: Any, b: Array) -> Array:
         def member(b: Array, a: SparseArray, x0: Array, matrix: Any) -> Array:
             faults = Faults("solve (backward pass)" if transposed else "solve")
-            check_pattern(a, faults)
+            if (broken := inherited(faults.name, a).flag) is not None:
+                faults.check(broken, BROKEN)
             if method == "direct":
                 x, status = direct.attempt(transposed, a, b)
                 direct.check(status, b.dtype, faults)
@@ -116,6 +122,9 @@ def solve(
         x = lax.custom_linear_solve(product, b, forward, backward)
     else:  # A failure is then a ValueError at once.
         x = checked(False, None, b)
+        placed = [leaf for leaf in leaves if getattr(leaf, "committed", False)]
+        if placed and is_host_data(placed):  # NumPy has forgotten which CPU device it was.
+            x = jax.device_put(x, next(iter(placed[0].devices())))
     return (x[..., 0] if vector else x).astype(dtype)
 
 
