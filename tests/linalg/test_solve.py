@@ -11,7 +11,7 @@ from jsparse.linalg import solve
 from tests.formats import FORMATS, assert_equal, batch_of, check, dense, table
 
 ITERATIVE = ["cg", "bicgstab", "gmres"]
-METHODS = [*ITERATIVE, "direct"]
+METHODS = [*ITERATIVE, "direct", "auto"]
 RUN_TIME_ERROR = (jax.errors.JaxRuntimeError, ValueError)
 N = 6
 B = np.arange(1, N + 1, dtype=np.float32)
@@ -225,7 +225,9 @@ def test_an_empty_system():
     "change, message",
     [
         ({"a": GENERAL}, "needs a sparse array"),
-        ({"a": js.zeros((N, 2))}, "square"),
+        ({"a": js.zeros((N, 2))}, r"square.*shape \(6, 2\).*solve\(a.mT @ a, a.mT @ b\)"),
+        ({"a": js.zeros((N, 9))}, r"square.*shape \(6, 9\).*a.mT @ solve\(a @ a.mT, b\)"),
+        ({"rtol": -1.0}, "0 or more"),
         ({"b": np.ones((2, N))}, r"b\[..., None\]"),
         ({"b": js.eye(N)}, "todense"),
         ({"method": "lu"}, "choose one of cg"),
