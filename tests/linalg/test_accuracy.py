@@ -189,7 +189,7 @@ def real_matrix(name):
 
 
 @pytest.mark.parametrize("name", ["bcsstk13", "bcsstk16", "adder_dcop_05", "cryg2500"])
-def test_real_matrices_are_solved_as_well_as_by_scipy(name, x64):
+def test_real_matrices_are_solved_as_well_as_by_scipy(name, x64, cpu):
     matrix = real_matrix(name)
     wanted = np.random.default_rng(0).standard_normal(matrix.shape[0])
     b = matrix @ wanted
@@ -207,7 +207,7 @@ def test_a_real_matrix_is_regular_in_single_precision():
         assert backward_error(matrix, solve(js.asarray(matrix), b, method="direct"), b) < 1e-6
 
 
-def test_a_real_singular_matrix_is_refused(x64):
+def test_a_real_singular_matrix_is_refused(x64, cpu):
     matrix = real_matrix("rajat01")
     for function in solve, jax.jit(solve):
         with pytest.raises(RUN_TIME_ERROR, match="the matrix is singular"):

@@ -21,12 +21,6 @@ def factored(monkeypatch):
     return sizes
 
 
-@pytest.fixture
-def cpu(request):
-    if request.config.getoption("accelerator"):
-        pytest.skip("an accelerator does not factor")
-
-
 def cube(side):
     return sp.kronsum(poisson(side), band(side)).tocsr()
 
