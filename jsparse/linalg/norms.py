@@ -15,9 +15,11 @@ from jsparse.linalg.loops import redone_if
 from jsparse.ops.inputs import as_axes, require_sparse
 from jsparse.ops.pointwise.mapping import map_arithmetic, map_linear
 from jsparse.primitives.arrays import Array, accumulator
+from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, without_duplicates
 
 
+@placed
 def norm(
     a: SparseArray,
     ord: float | str | None = None,

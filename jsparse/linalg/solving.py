@@ -14,8 +14,8 @@ from jsparse.ops.inputs import as_operand, require_sparse, result_dtype
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, accumulator, is_traced
 from jsparse.primitives.guard import Faults
+from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, per_member, unview
-from jsparse.storage.batch import is_host_data
 from jsparse.storage.marks import inherited
 
 METHODS = (*krylov.METHODS, "direct", "auto")
@@ -25,6 +25,7 @@ BROKEN = (
 )
 
 
+@placed
 def solve(
     a: SparseArray,
     b: Any,
@@ -122,9 +123,6 @@ def solve(
         x = lax.custom_linear_solve(product, b, forward, backward)
     else:  # A failure is then a ValueError at once.
         x = checked(False, None, b)
-        placed = [leaf for leaf in leaves if getattr(leaf, "committed", False)]
-        if placed and is_host_data(placed):  # NumPy has forgotten which CPU device it was.
-            x = jax.device_put(x, next(iter(placed[0].devices())))
     return (x[..., 0] if vector else x).astype(dtype)
 
 
