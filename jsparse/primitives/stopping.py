@@ -69,11 +69,10 @@ def on_every_device(ctx: Any, stop: Callable[..., Array], *numbers: Array) -> Ar
     XLA keeps collectives in order. So with one just before `stop`, each device has finished the
     earlier ones and begun no later one.
     """
-    axes = ctx.module_context.axis_context
-    if hasattr(axes, "num_devices"):
-        mesh = AbstractMesh((axes.num_devices,), ("devices",), (AxisType.Auto,))
-    else:
-        mesh = jax.sharding.get_abstract_mesh()
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty:
+        count = ctx.module_context.axis_context.num_devices
+        mesh = AbstractMesh((count,), ("devices",), (AxisType.Auto,))
 
     def after_meeting(*numbers: Array) -> Array:
         zero = lax.pmin(lax.axis_index(mesh.axis_names), mesh.axis_names)
