@@ -44,6 +44,8 @@ def test_a_bias_for_each_entry(name):
         (lambda a: js.attention(Q, K, V, a, bias=np.ones((2, 5))), r"vmap\(mask.with_values\)"),
         (lambda a: js.attention(Q, K, V, a, bias=np.ones((3, 1, 1))), r"shape \(3, 1, 1\)"),
         (lambda a: js.attention(Q, np.ones((3, 4, 3)), V, a), r"must broadcast.*\(3, 4, 3\)"),
+        (lambda a: js.attention(Q, K, V, a, bias=np.ones(4, bool)), "booleans would mask nothing"),
+        (lambda a: js.matmul(a, V[0], combine=np.add), "such as jnp.add"),
         (lambda a: js.select(a, a.values > 0), r"function second.*a.with_values\(mask\)"),
         (
             lambda a: js.select(a, lambda _, keep: keep, a.values > 0),

@@ -57,8 +57,8 @@ def check(status: Array, dtype: np.dtype, faults: Faults) -> None:
     faults.check(
         status == Status.SINGULAR.value,
         f"the matrix is singular to the precision of {dtype}. Look for empty rows and columns, or "
-        "add a multiple of js.eye. If there are many solutions and any will do, pass "
-        "method='gmres'.",
+        "add a multiple of js.eye. If it is only ill-conditioned, build it in float64, with x64. "
+        "If there are many solutions and any will do, pass method='gmres'.",
     )
 
 

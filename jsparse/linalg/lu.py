@@ -42,7 +42,7 @@ def solve(matrix: Any, b: np.ndarray) -> np.ndarray | None:
     # near, so this one is refused only if its solution is so large that `b` is lost in rounding.
     lost = eps * np.linalg.norm(own, axis=0) > 1e-3 * np.linalg.norm(b, axis=0)
     doubtful = sensitivity * eps > 0.5 and lost.any()
-    if doubtful and abs(factors.U.diagonal()).min() < min(len(b) * eps, 0.03):
+    if doubtful and abs(factors.U.diagonal()).min() < len(b) ** 0.5 * eps:
         return None
     return columns[:, None] * x
 

@@ -120,3 +120,19 @@ def test_gradients_reach_the_entries_that_stay():
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(js.eye(2))
+
+
+def test_follow_refuses_the_moments_of_other_weights():
+    a, b = (js.freeze(js.eye(2, 3, k)) for k in range(2))
+    moved, follow = js.regrow(a, 1, np.array([[0, 0, 9], [0, 0, 0]]))
+    assert follow(a).shares_pattern(moved)
+    with pytest.raises(ValueError, match="not have the pattern of these weights.*alone"):
+        follow({"a": a, "b": b})
+
+
+def test_follow_keeps_index_buffers_filtered_out():
+    a = js.asarray(np.array([[1.0, 0, 2], [0, 3, 0]]))
+    moments = jax.tree.map(lambda x: x if x.dtype == np.float32 else None, a)
+    followed = js.regrow(a, 1, np.array([[0, 0, 0], [9, 0, 0]]))[1](moments)
+    assert jax.tree.structure(followed) == jax.tree.structure(moments)
+    assert followed.values.tolist() == [2, 0, 3]

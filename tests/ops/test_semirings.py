@@ -55,7 +55,7 @@ def test_integers_need_a_value_for_no_term():
     a, x = js.asarray(ROADS, dtype=np.int16), np.array([0, 999, 999, 999], np.int16)
     with pytest.raises(ValueError, match="int16 has no such value. Pass empty="):
         js.matmul(a, x, **MIN_PLUS)
-    assert js.matmul(a, x, **MIN_PLUS, empty=999).tolist() == [999, 5, 9, 999]
+    assert js.matmul(a, x, **MIN_PLUS, empty=999.0).tolist() == [999, 5, 9, 999]
     assert js.matmul(a, x, reduce="max").tolist() == [0, 0, 1998, 0]
     for empty in INF, 100_000:
         with pytest.raises(ValueError, match="matmul: empty.*int16"):

@@ -50,6 +50,8 @@ from jsparse.storage.entries import stored_mask
 from jsparse.storage.lookup import locate_in_member
 from jsparse.storage.pack import level_coordinate
 
+_ALONE = "Give it the state of these weights alone, such as follow(state.mu['w'])."
+
 
 @placed
 def regrow(
@@ -99,7 +101,7 @@ def regrow(
         else np.int32(most)
     )
     new, source = _regrow(w, importance, _as_candidates(grow, w), count, most)
-    return new, jax.tree_util.Partial(_follow, new, source)
+    return new, jax.tree_util.Partial(_follow, w, new, source)
 
 
 def _is_key(x: Any) -> bool:
@@ -255,16 +257,25 @@ def _gathered(x: Array, source: Array) -> Array:
     return where(source >= 0, take(x, source))
 
 
-def _follow(new: SparseArray, source: Array, tree: Any) -> Any:
+def _follow(old: SparseArray, new: SparseArray, source: Array, tree: Any) -> Any:
     def moved(x: Any) -> Any:
         if isinstance(x, SparseArray):
-            return new.reusing_pattern(moved(x.values))
+            if x.layout.shape != old.layout.shape or (
+                old.frozen and x.frozen not in (None, old.frozen)
+            ):
+                raise ValueError(
+                    f"regrow: follow met a sparse array of shape {x.shape} that does not have the "
+                    f"pattern of these weights. {_ALONE}"
+                )
+            # Equinox's filters leave None in place of the index buffers.
+            has_pattern = x.frozen or x.pattern.buffers()
+            return (new if has_pattern else x).reusing_pattern(moved(x.values))
         if not np.ndim(x):
             return x
         if x.shape[: source.ndim] != source.shape:
             raise ValueError(
                 f"regrow: follow takes arrays with the leading shape {source.shape}, an item for "
-                f"each slot, but got shape {x.shape}. Give it the state of these weights alone."
+                f"each slot, but got shape {x.shape}. {_ALONE}"
             )
         return per_member(_gathered, x, source, n_batch=new.n_batch)
 

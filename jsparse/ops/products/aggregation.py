@@ -49,8 +49,10 @@ class Semiring(NamedTuple):
                 "add to it; or use floats."
             )
         empty = worst(dtype, self.reduce) if empty is None else empty
-        is_exact = not jnp.issubdtype(dtype, jnp.inexact)
-        if np.ndim(empty) or (is_exact and jnp.issubdtype(jnp.result_type(empty), jnp.inexact)):
+        loses = jnp.issubdtype(jnp.result_type(empty), jnp.inexact) and not (
+            jnp.issubdtype(dtype, jnp.inexact) or (isinstance(empty, float) and empty.is_integer())
+        )
+        if np.ndim(empty) or loses:
             raise ValueError(
                 f"matmul: empty must be one number that a result of dtype {dtype} can hold, but "
                 f"is {empty!r}. For infinity, convert an operand with astype(float)."

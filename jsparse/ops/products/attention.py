@@ -80,14 +80,19 @@ def _check_leading_axes(q: Array, k: Array, v: Array, mask: SparseArray, bias: A
             f"the shapes {', '.join(map(str, shapes))}. Give a shared axis the size 1."
         ) from None
     found = getattr(bias, "shape", ())
+    if getattr(bias, "dtype", None) == np.bool_:
+        raise ValueError(
+            "attention: a bias is added to the scores, so booleans would mask nothing. Pass "
+            "jnp.where(keep, 0, -jnp.inf), or multiply the mask by them."
+        )
     leading = zip(found[-3::-1], scores[-3::-1])
     if any(1 != n != size != 1 for n, size in leading) or any(
         n not in (1, size) for n, size in zip(found[::-1], scores[:-3:-1])
     ):
         raise ValueError(
             f"attention: a bias must broadcast to the scores' shape {scores}, but has shape "
-            f"{found}. For one number for each head, pass bias[:, None, None]; for each entry, "
-            "mask.with_values(bias); and for each head and entry, "
+            f"{found}. For one number for each head, pass bias[:, None, None]; for each head and "
+            "key, bias[:, None, :]; for each entry, mask.with_values(bias); and for each head and entry, "
             "jax.vmap(mask.with_values)(bias)."
         )
 

@@ -47,7 +47,7 @@ def matmul(
         combine: An elementwise function; `jnp.add` with `"min"` is the min-plus product.
         empty: The result where there is no term, as in an empty row. By default 0; but with any
             other `combine`, `inf` for `"min"` and `-inf` for `"max"`. Integers have no such
-            value, so those products need `empty=`.
+            value, so those products need `empty=`: a large number with room to add to it.
         mask: A sparse array whose pattern the result takes. Its values are not used.
         format: The format of a sparse result.
         capacity: The slots of a sparse result; a product of traced sparse matrices needs it.
@@ -81,6 +81,11 @@ def _generalised(
     if semiring.reduce not in REDUCTIONS:
         raise ValueError(
             f"matmul: reduce is {semiring.reduce!r}; choose one of {', '.join(REDUCTIONS)}."
+        )
+    if not callable(semiring.combine) or isinstance(semiring.combine, np.ufunc):
+        raise ValueError(
+            "matmul: combine must be a function of JAX arrays, such as jnp.add, but is "
+            f"{semiring.combine!r}."
         )
     sparse = [isinstance(x, SparseArray) for x in (a, b)]
     if not any(sparse):
