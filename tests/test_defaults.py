@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import jsparse as js
-from tests.formats import FORMATS, assert_equal, dense, spoil_padding, table
+from tests.formats import DUPLICATES, FORMATS, assert_equal, dense, spoil_padding, table
 
 Q, K, V = (np.random.default_rng(k).standard_normal((2, 4, 3)).astype("f4") for k in range(3))
 MASK = np.array([[1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 1], [0, 0, 0, 0]], np.float32)
@@ -151,32 +151,49 @@ MIXING = {
     "softmax": lambda a: a.map(jax.nn.softmax),
     "norm": lambda a: a.map(lambda v: v / jnp.linalg.norm(jax.nn.relu(v))),
     "merge": lambda a: js.merge(a, a, lambda x, y: x / y.sum()),
-    "median": lambda a: js.select(a, lambda v: v > jnp.median(v)),
-    "mean": lambda a: js.select(a, lambda v: v > v.mean()),
+    "median": lambda a: a.map(jax.checkpoint(lambda v: v - jnp.median(v))),
 }
 
 
-@pytest.mark.parametrize("compiled", [lambda f: f, jax.jit])
 @pytest.mark.parametrize("name", MIXING)
-def test_a_function_of_all_slots_is_refused_where_it_would_count_padding(name, compiled):
-    x, f = MASK * np.arange(1, 5, dtype="f4"), compiled(MIXING[name])
+def test_a_function_of_all_slots_is_refused_where_it_would_count_padding(name):
+    x, f = MASK * np.arange(1, 5, dtype="f4"), jax.jit(MIXING[name])
     assert np.isfinite(f(js.asarray(x)).todense()).all()
-    with pytest.raises(
-        (ValueError, jax.errors.JaxRuntimeError), match="padding included.*beforehand"
-    ):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="padding included.*beforehand"):
         f(js.asarray(x, capacity=9)).block_until_ready()
     with js.on_error("nan"):
         assert np.isnan(f(js.asarray(x, capacity=9)).sum())
 
 
-@pytest.mark.parametrize("compiled", [lambda f: f, jax.jit])
-def test_a_function_may_take_extremes_and_mix_features(compiled):
-    a = js.asarray(MASK * np.arange(1, 5, dtype="f4"), capacity=5)
-    assert compiled(lambda a: js.select(a, lambda v: v == v.min()))(a).sum() == 1
-    assert compiled(lambda a: a.map(lambda v: v / v.max()))(a).sum() == 11 / 4
-    wide = a.with_values(np.ones((5, 5)))
-    mixed = compiled(lambda a: a.map(lambda v: jax.nn.softmax(v @ np.eye(5)) * v.T.sum(0)[:, None]))
-    assert np.isclose(mixed(wide).sum(), 20)
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda v: v / v.max(), 20),
+        (lambda v: jax.nn.softmax(v @ np.eye(5)) * v.T.sum(0)[:, None], 20),
+        (jax.grad(jax.jit(lambda v: (v**2).sum())), 40),
+    ],
+)
+def test_a_function_may_take_extremes_mix_features_and_sum_in_passing(f, expected):
+    a = js.asarray(MASK, capacity=5).with_values(np.ones((5, 5)))
+    assert_equal(jax.jit(lambda a: a.map(f))(a).sum(), expected)
+
+
+def test_bounds_and_biases_may_lie_beyond_float32():
+    a, far = js.asarray(MASK), np.finfo(np.float64).max
+    assert_equal(js.minimum(a, far), MASK)
+    assert not (a < -far).any()
+    bias = np.array([0, 0, 0, -far])
+    assert_equal(js.attention(Q, K, V, a, bias=bias), attended(bias.clip(-1e9)), atol=1e-5)
+
+
+def test_one_of_ours_narrows_as_any_other_array():
+    for value, dtype in (300, np.uint8), (3e5, np.float16):
+        with pytest.raises(ValueError, match="asarray: the value.*does not fit"):
+            js.asarray(js.asarray(np.array([[value, 0]])), dtype=dtype)
+    padded = js.eye(2, dtype=int, capacity=3).with_values(np.array([1, 1, 300]))
+    assert_equal(js.asarray(padded, dtype=np.uint8), np.eye(2))
+    terms = js.from_coords(([0, 0], [0, 0]), np.uint8([200, 100]), (1, 1), DUPLICATES)
+    assert js.asarray(terms, dtype=np.uint16).sum() == 300
 
 
 @pytest.mark.parametrize("format", ["csr", "coo", js.bsr(2, 2)])

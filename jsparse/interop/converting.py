@@ -13,6 +13,7 @@ from jsparse.interop.pydata_sparse import read_pydata
 from jsparse.interop.scipy_sparse import read_scipy
 from jsparse.interop.sources import Source
 from jsparse.interop.torch_sparse import read_torch
+from jsparse.ops import map_linear
 from jsparse.ops.building.construct import from_dense
 from jsparse.ops.inputs import as_values, dtype_for, widened
 from jsparse.primitives.arrays import (
@@ -20,13 +21,14 @@ from jsparse.primitives.arrays import (
     cast,
     has_x64,
     index_dtype,
+    is_traced,
     on_host,
     to_device,
     to_host,
     where,
 )
 from jsparse.primitives.placement import placed_from_host
-from jsparse.storage import SparseArray, convert, layout_of
+from jsparse.storage import SparseArray, convert, layout_of, without_duplicates
 from jsparse.storage.convert import target_encoding
 from jsparse.storage.layout import Shape
 from jsparse.storage.seal import as_capacity
@@ -78,7 +80,7 @@ def asarray(
             x = read(x)
             break
     if isinstance(x, SparseArray) and dtype is not None:
-        x = x.astype(dtype)
+        x = _cast(x, dtype_for(x.dtype, dtype))
     if isinstance(x, SparseArray | Source):
         target = encoding_for(x.encoding, x.shape, format, n_batch, n_dense, capacity)
         if isinstance(x, SparseArray):
@@ -86,6 +88,17 @@ def asarray(
         return _stored(x, target, dtype, capacity)
     x = as_values(x, dtype, name="asarray")
     return from_dense(x, resolve_format(format, x.ndim, n_batch=n_batch, n_dense=n_dense), capacity)
+
+
+def _cast(a: SparseArray, dtype: np.dtype) -> SparseArray:
+    """`astype`, but duplicates add in the wider dtype, and concrete values must fit."""
+    if a.dtype == dtype:
+        return a
+    if a.dtype != bool and np.can_cast(a.dtype, dtype):
+        return map_linear(lambda values: to_device(cast(to_host(values), dtype)), a)
+    if not is_traced(*jax.tree.leaves(a)):
+        as_values(without_duplicates(a).entries()[1], dtype, name="asarray")
+    return a.astype(dtype)
 
 
 def encoding_for(

@@ -7,6 +7,7 @@ import numpy as np
 from jsparse.encoding import Encoding, resolve_format
 from jsparse.interop.sources import Listed, Segmented, Source
 from jsparse.primitives.arrays import Array, both, cast, index_dtype, namespace, to_host, where
+from jsparse.primitives.placement import placed
 from jsparse.storage import Pattern, SparseArray, layout_of, walk
 from jsparse.storage.batch import map_to_arrays
 
@@ -76,6 +77,7 @@ def _without_padding(
     return Listed(encoding, shape, wrapped, values, mask)
 
 
+@placed
 def to_bcoo(a: SparseArray) -> Any:
     """See `SparseArray.to_bcoo`. Unused slots get BCOO's padding: zeros at the end of each axis."""
     from jax.experimental import sparse

@@ -203,10 +203,15 @@ def refuse_foreign(x: Any, name: str) -> None:
         raise ValueError(f"{name}: convert the {type(x).__name__} with js.asarray first.")
 
 
-def as_operand(x: Any, *, name: str) -> Any:
-    """An operand of arithmetic: Python scalars stay weakly typed, and sparse arrays sparse."""
+def as_operand(x: Any, *, name: str, saturate: bool = False) -> Any:
+    """An operand of arithmetic: Python scalars stay weakly typed, and sparse arrays sparse.
+
+    With `saturate`, as for a bound, a float that is too large for JAX becomes infinite.
+    """
     if isinstance(x, SparseArray | jax.Array) or type(x) in (bool, int, float, complex):
         return x
+    if saturate and isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f":
+        x = rounded(np.asarray(x), dtype_for(x.dtype, None))
     return as_values(x, name=name)
 
 

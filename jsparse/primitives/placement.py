@@ -35,9 +35,14 @@ def to_host(x: Any) -> Any:
     devices: Any = x.sharding.device_set
     if len(devices) == 1 and is_cpu(next(iter(devices)).platform):
         return np.asarray(x)
-    if _is_whole(x) and (_copies.get() or get_opaque_trace_state() != _UNTRANSFORMED):
+    if _is_whole(x) and (_copies.get() or is_transforming()):
         return np.asarray(x)
     return x
+
+
+def is_transforming() -> bool:
+    """Whether this is called under a transformation, such as `jit`."""
+    return bool(get_opaque_trace_state() != _UNTRANSFORMED)
 
 
 def to_device(tree: Any) -> Any:

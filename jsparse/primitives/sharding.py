@@ -36,8 +36,8 @@ def vary_over(x: Array, axes: frozenset) -> Array:
     return lax.pcast(x, missing, to="varying") if missing else x
 
 
-def differentiable_if(live: Array, function: Callable[..., Array], *operands: Array) -> Array:
-    """`function(*operands)`, whose closure gets no gradient where `live` is false.
+def differentiable_if(live: Array, traced: Any, *operands: Array) -> Array:
+    """A closed jaxpr of the operands, whose closure gets no gradient where `live` is false.
 
     A `cond` would keep XLA from fusing. Under `shard_map` it would hang, too: a replicated weight's
     gradient is summed over the shards where the weight begins to vary, which would be inside a
@@ -56,7 +56,6 @@ def differentiable_if(live: Array, function: Callable[..., Array], *operands: Ar
             return [gated(x) for x in jaxprs.bind(eqn, inputs)]
         return jaxprs.bind(eqn, [gated(x) if id(x) in closure else x for x in inputs])
 
-    traced = jax.make_jaxpr(function)(*operands)
     closure = set(map(id, traced.consts))
     return jaxprs.evaluate(traced, operands, step)[0]
 

@@ -4,7 +4,6 @@ Every device must learn of a failed check, and stop between the same two collect
 collective of its own, which in turn needs every device to come to the check.
 """
 
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from jsparse.primitives.arrays import Array
+from jsparse.primitives.callers import program_being_lowered
 
 
 def manual_axes(ctx: Any) -> tuple:
@@ -27,15 +27,10 @@ def is_reached_by_all(is_sought: Callable[[JaxprEqn], bool]) -> bool:
     """Whether the program being lowered has such equations, and none that a shard may skip.
 
     JAX reuses a lowering wherever the equation recurs, and does not tell a rule what surrounds it.
-    So the whole program is taken from the caller that lowers it. If there is none, this is false.
+    So the whole program is looked at.
     """
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != "lower_jaxpr_to_module":
-        frame = frame.f_back
-    program = frame.f_locals.get("jaxpr") if frame else None
-    if program is None:
-        return False
-    equations = _equations(getattr(program, "jaxpr", program), False, True, set())
+    program = program_being_lowered()
+    equations = () if program is None else _equations(program, False, True, set())
     skipped = [may_skip for eqn, may_skip in equations if is_sought(eqn)]
     return bool(skipped) and not any(skipped)
 

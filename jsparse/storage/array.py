@@ -12,6 +12,7 @@ from jax.tree_util import GetAttrKey
 
 from jsparse.encoding import Encoding
 from jsparse.primitives.arrays import Array
+from jsparse.primitives.callers import is_mapped_by_jacfwd
 from jsparse.primitives.placement import placed
 from jsparse.storage.flax_moments import mend_nnx_optimizer
 from jsparse.storage.layout import Layout, Shape
@@ -149,7 +150,20 @@ _KEYS = tuple(map(GetAttrKey, ("positions", "coordinates", "window", "values")))
 
 
 def _flatten(a: SparseArray) -> tuple[tuple, Any]:
-    return ((a.buffer,), (a.layout, a.frozen)) if a.frozen else ((*a.pattern, a.buffer), a.layout)
+    if a.frozen:
+        return (a.buffer,), (a.layout, a.frozen)
+    if not a.is_sound and _has_no_indices(a.pattern) and is_mapped_by_jacfwd():
+        raise ValueError(  # JAX is about to turn these tangents into index buffers of zeros.
+            "jax.jacfwd of a function that returns an unfrozen sparse array would lose its "
+            "pattern. Return its .values or todense(), or js.freeze the array that it is made from."
+        )
+    return (*a.pattern, a.buffer), a.layout
+
+
+def _has_no_indices(pattern: Pattern) -> bool:
+    """Whether it is a tangent's. Leaves, and what holds them, may have become anything."""
+    last = pattern.coordinates[-1:] if type(pattern.coordinates) is tuple else ()
+    return bool(last) and getattr(last[0], "dtype", None) == jax.dtypes.float0
 
 
 def _flatten_with_keys(a: SparseArray) -> tuple[list, Any]:
@@ -165,7 +179,7 @@ def _flatten_with_keys(a: SparseArray) -> tuple[list, Any]:
 def _unflatten(static: Any, children: Any) -> SparseArray:
     *pattern, buffer = children
     if isinstance(static, Layout):
-        return SparseArray(static, Pattern(*pattern).unless_jacobian(static, buffer), buffer)
+        return SparseArray(static, Pattern(*pattern), buffer)
     return SparseArray(static[0], static[1], buffer)
 
 

@@ -131,12 +131,17 @@ def map_to_arrays(function: Callable[..., Any], a: SparseArray, *, inherit: bool
 
 
 def map_to_sparse(
-    function: Callable[..., SparseArray], tree: Any, batch_shape: Shape, capacity: int | None = None
+    function: Callable[..., SparseArray],
+    tree: Any,
+    batch_shape: Shape,
+    capacity: int | None = None,
+    *,
+    inherit: bool = True,
 ) -> SparseArray:
     """The same for a sparse result. Host members are padded to `capacity`, or else the largest."""
-    results = per_host_member(function, tree, batch_shape)
+    results = per_host_member(function, tree, batch_shape, inherit)
     if not results:
-        return per_member(function, tree, n_batch=len(batch_shape))
+        return per_member(function, tree, n_batch=len(batch_shape), inherit=inherit)
     return to_device(
         join(results, batch_shape, results[0].layout, capacity) if batch_shape else results[0]
     )

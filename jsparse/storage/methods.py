@@ -165,7 +165,7 @@ class Methods(Advice):
 
         `f` gets one member's values with the slots along the first axis, must treat each slot on
         its own, and may change the feature width. Padding reaches neither result nor gradient;
-        where there is any, an `f` that sums or sorts all slots is refused.
+        under `jit`, an `f` that is seen to sum or sort all slots is refused if there is any.
         """
         return js.ops.map_values(self, f, *others)
 

@@ -45,34 +45,6 @@ class Pattern(NamedTuple):
                     "optimisers, or for jax.tree.map, use js.freeze(a)."
                 )
 
-    def unless_jacobian(self, layout: Layout, values: Any) -> Pattern:
-        """Refuses the tangents that `jax.jacfwd` would next turn into index buffers of zeros.
-
-        They have one more axis at the end, which a batch of tangents would have at the front.
-        """
-        last: Any = (
-            self.coordinates[-1] if type(self.coordinates) is tuple and self.coordinates else ()
-        )
-        if getattr(last, "dtype", None) != jax.dtypes.float0 or not getattr(values, "ndim", 0):
-            return self
-        level, k = layout.levels[layout.lead], layout.lead
-        kind = LEVEL_TYPES[level.kind]
-        length, slots = kind.lengths(level, layout.sizes[k], layout.segments, 0)
-        first, length = (
-            (self.positions, length) if kind.has_positions else (self.coordinates, slots)
-        )
-        if first[k].shape[-1:] != (length,) or any(
-            x.shape[:-1] != last.shape[:-1]
-            for x in (*self.positions, *self.coordinates)
-            if x is not None
-        ):
-            raise ValueError(
-                "jax.jacfwd of a function that returns an unfrozen sparse array would lose its "
-                "pattern. Return its .values or todense(), or js.freeze the array that it is made "
-                "from."
-            )
-        return self
-
     def open(self, layout: Layout) -> list[StoredLevel]:
         """One member's levels, on NumPy where the buffers are concrete and on the CPU."""
         self.require_integers()

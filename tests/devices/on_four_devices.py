@@ -251,7 +251,13 @@ STAYING = {
         js.merge(a, a.T, jnp.add),
         a + x[:, :1].T * x[:, :1],
     ),
-    "values": lambda a, x: (-a, a.map(jnp.exp), a.astype(int), a.with_values(np.asarray(a.values))),
+    "values": lambda a, x: (
+        a.imag,
+        a.to_bcoo(),
+        a.map(jnp.exp),
+        a.astype(int),
+        a.with_values(np.asarray(a.values)),
+    ),
     "conversion": lambda a, x: (a.asformat("coo"), a.todense(), js.compact(a), js.asarray(x)),
     "reading": lambda a, x: (a.nse, a.entries(), a.locate(([0], [0])), a.diagonal()),
     "building": lambda a, x: (
@@ -374,6 +380,7 @@ def test_a_sharded_batch_is_compacted_under_jit():
     compacted = jax.jit(lambda: js.compact(a))()
     assert compacted.capacity == (DENSE_A != 0).sum((1, 2)).max()
     assert_equal(compacted, DENSE_A)
+    assert js.compact(a).values.devices() == set(jax.devices())
 
 
 @pytest.mark.parametrize("mode", only("explicit"))

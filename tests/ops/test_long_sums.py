@@ -20,6 +20,17 @@ def ones(a, *width):
     return jnp.ones((a.shape[0], *width))
 
 
+ROW = js.asarray(np.ones((1, 3), np.float32))
+
+
+def firsts(a):
+    return np.zeros(a.shape[0], np.int32)
+
+
+def mean_slope(f, a):
+    return jax.grad(lambda w: f(w).sum())(jnp.ones(3))[0] / a.shape[0]
+
+
 def slope_of_softmax(a):
     """Of entries other than the first, the slope of their total to the first logit, times -n."""
     others = jnp.arange(a.capacity) > 0
@@ -49,6 +60,14 @@ PRODUCTS = {
     "masked": lambda a: js.matmul(a.T, a, mask=js.eye(3)).values[0] * 10 / a.shape[0],
     "semiring": lambda a: js.matmul(a.T, a, reduce="mean", capacity=9).values[0] * 10,
     "winners": lambda a: jax.grad(lambda x: js.matmul(a, x, reduce="max").mean())(ones(a.T))[0],
+    "scaling": lambda a: mean_slope(lambda w: a * w, a),
+    "sparse scaling": lambda a: mean_slope(lambda w: a * ROW.with_values(w), a),
+    "look-ups": lambda a: mean_slope(lambda w: ROW.with_values(w)[firsts(a), firsts(a)] * TENTH, a),
+    "rows": lambda a: mean_slope(lambda w: ROW.with_values(w)[firsts(a)] * TENTH, a),
+    "own product": lambda a: mean_slope(lambda w: js.matmul(a, w, combine=lambda x, y: x * y), a),
+    "own maximum": lambda a: mean_slope(
+        lambda w: js.matmul(a, w, reduce="max", combine=lambda x, y: x * y), a
+    ),
     "features": lambda a: a.with_values(jnp.stack([a.values] * 5, 1)).sum(0)[0, 4] / a.shape[0],
 }
 ALL = REDUCTIONS | PRODUCTS

@@ -79,7 +79,8 @@ def dense_aggregate(a, b, mask, reduce, combine):
     if reduce in ("sum", "mean"):
         return jnp.where(mask, terms, 0).sum(1) / (np.maximum(count, 1) if reduce == "mean" else 1)
     far = -np.inf if reduce == "max" else np.inf
-    return jnp.where(count > 0, getattr(jnp, reduce)(jnp.where(mask, terms, far), axis=1), 0)
+    best = getattr(jnp, reduce)(jnp.where(mask, terms, far), axis=1)
+    return jnp.where(count > 0, best, 0 if combine is jnp.multiply else far)
 
 
 SEMIRINGS = {
@@ -169,7 +170,7 @@ def test_attention_bias(name):
     mask = FORMATS[name](x)
     per_entry = normal(2, mask.capacity)
     bias = jax.vmap(lambda b: mask.with_values(b).todense())(per_entry)
-    for given in per_entry, bias, js.asarray(bias, "csr"):
+    for given in jax.vmap(mask.with_values)(per_entry), bias, js.asarray(bias, "csr"):
         assert_equal(
             js.attention(q, k, v, mask, bias=given),
             dense_attention(q, k, v, x != 0, bias),

@@ -68,6 +68,7 @@ def semiring(r, a, domain):
     if _splits_infinity(domain, a, b):
         return None
     chosen = {"reduce": reduce, "combine": getattr(jnp, name)}
+    chosen |= {} if name == "multiply" else {"empty": False}
     chosen |= _room(a, b) if min(a.ndim, b.ndim) > 1 else {}
 
     def expected(*both):

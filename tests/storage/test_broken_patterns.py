@@ -102,6 +102,14 @@ def test_jacfwd_of_an_unfrozen_result_is_refused(format, point):
             call(point)
 
 
+def test_jacfwd_is_told_from_a_batch_of_tangents_of_the_same_shapes():
+    v = js.asarray([1.0, 0, 2])
+    with pytest.raises(ValueError, match="jacfwd"):
+        jax.jacfwd(lambda p: p.sum() * v)(jnp.ones(2))
+    slopes = jax.jacfwd(lambda p: jax.jit(lambda p: p.sum() * v)(p).todense())(jnp.ones(2))
+    assert slopes.tolist() == [[1, 1], [0, 0], [2, 2]]
+
+
 def test_jacfwd_of_a_frozen_result():
     a = js.freeze(js.asarray(X))
     np.testing.assert_array_equal(jax.jacfwd(lambda p: p * a)(1.0).todense(), X)

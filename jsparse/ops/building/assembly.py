@@ -66,7 +66,7 @@ def assemble(
         check_member(SparseArray(layout, signed, a.buffer), faults, len(batch))
         return seal(layout, signed.positions, signed.coordinates, a.buffer, faults)
 
-    result = map_to_sparse(member, raw, batch)
+    result = map_to_sparse(member, raw, batch, inherit=False)
     if is_traced(*given.buffers()) or error_setting.value != "raise":
         return result
 

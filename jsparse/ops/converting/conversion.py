@@ -9,7 +9,7 @@ from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.inputs import require_sparse
 from jsparse.primitives.arrays import Array, cast, is_traced, scatter, to_device, to_host, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed_from_host
+from jsparse.primitives.placement import is_transforming, placed_from_host
 from jsparse.primitives.settings import error_setting
 from jsparse.primitives.summing import can_drift
 from jsparse.storage import SparseArray, convert, walk, without_duplicates
@@ -109,7 +109,8 @@ def compact(
         raise ValueError(
             "compact: the count of a traced pattern is not known while tracing. Pass capacity=."
         )
-    a = jax.tree.map(lambda x: x if is_traced(x) else np.asarray(x), a)  # Sharded ones too.
+    if is_transforming():  # Picking a member of a sharded pattern would trace it.
+        a = jax.tree.map(lambda x: x if is_traced(x) else np.asarray(x), a)
     encoding = a.layout.encoding.replace(slices=None)
     patterns = (
         [a.pattern] * np.prod(a.batch_shape, dtype=int)

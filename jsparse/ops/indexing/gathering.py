@@ -19,6 +19,7 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
+from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand, prefix_sums
@@ -138,7 +139,7 @@ def gather(
             entries,
             shape=tuple(shape),
             coords=tuple(coords),
-            values=take(entries.values, owner),
+            values=take_often(entries.values, owner),
             mask=owner >= 0,
             sorted_by=_before(entries.sorted_by, dims),
             packed=True,
@@ -193,7 +194,7 @@ def gather_rows(a: SparseArray, rows: Array, room: Room, *, once: bool) -> Entri
         if level.level.m and level.size < level.level.m:
             live, packed = live & (by_level[-1] < level.size), False
 
-    entries = walk(_as_list(a, by_level, take(to_host(a.buffer), position)))
+    entries = walk(_as_list(a, by_level, take_often(to_host(a.buffer), position)))
     block = len(entries.values) // len(row) if len(row) else 1
     row, live = (x if block == 1 else namespace(x).repeat(x, block) for x in (row, live))
     entries = dataclasses.replace(

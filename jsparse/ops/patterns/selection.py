@@ -9,9 +9,7 @@ import numpy as np
 
 from jsparse.encoding import FormatLike
 from jsparse.ops.inputs import as_operand, as_values, require_sparse
-from jsparse.ops.pointwise.mapping import like_first
 from jsparse.ops.pointwise.sampling import align, sample
-from jsparse.ops.pointwise.slotwise import check_slotwise
 from jsparse.ops.shapes.rebuilding import (
     fold_batch,
     keeps_blocks,
@@ -26,7 +24,6 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
-from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
@@ -38,7 +35,6 @@ from jsparse.storage import (
     without_duplicates,
 )
 from jsparse.storage.convert import target_encoding
-from jsparse.storage.entries import stored_mask
 
 
 @placed
@@ -54,7 +50,7 @@ def eliminate_zeros(
         [1. 3.]
     """
     a = _summed(require_sparse(a, "eliminate_zeros"))
-    return _filtered("eliminate_zeros", lambda *member: member[-1] != 0, a, (), format, capacity)
+    return _filtered("eliminate_zeros", lambda _, __, values: values != 0, a, (), format, capacity)
 
 
 @placed
@@ -71,7 +67,8 @@ def select(
         a: A sparse array. Its duplicates are summed first.
         predicate: Takes one member's values, slots first, and `others`; returns a boolean for each
             element or for each slot. In a block or feature vector, the elements that fail become
-            0, and the entry goes if all do.
+            0, and the entry goes if all do. It must treat each slot on its own: padding is among
+            them, as 0.
         *others: Arrays, dense or sparse, broadcast to `a`'s shape and sampled at its entries.
             For one item for each entry, pass `a.with_values(items)`.
         format: By default `a`'s.
@@ -94,20 +91,10 @@ def select(
     given = [align(as_operand(x, name="select"), a, "select") for x in others]
     arrays = [k for k, x in enumerate(given) if isinstance(x, SparseArray) or np.ndim(x)]
 
-    def call(values: Array, *sampled: Array) -> Any:
-        found = dict(zip(arrays, sampled))
-        return predicate(values, *(found.get(k, x) for k, x in enumerate(given)))
-
-    def test(
-        faults: Faults, a: SparseArray, coords: list[Array], values: Array, *operands: Any
-    ) -> Array:
-        seen = [values, *(sample(x, a.layout, coords, values.shape) for x in operands)]
-        mask = stored_mask(a)
-        if mask is not None and values.size:  # A copy of an entry changes no maximum or minimum.
-            whole = namespace(mask).broadcast_to(mask, values.shape)
-            seen = [like_first(whole, x, a.layout.is_packed) for x in seen]
-        check_slotwise(faults, call, seen, mask)
-        keep = to_host(as_values(call(*seen), name="select"))
+    def test(a: SparseArray, coords: list[Array], values: Array, *operands: Any) -> Array:
+        found = {k: sample(x, a.layout, coords, values.shape) for k, x in zip(arrays, operands)}
+        keep = predicate(values, *(found.get(k, x) for k, x in enumerate(given)))
+        keep = to_host(as_values(keep, name="select"))
         if (
             keep.dtype != bool
             or keep.ndim > values.ndim
@@ -159,7 +146,7 @@ def _triangle(
         raise ValueError(f"{name}: k must be one integer, but is {k!r}.")
     k = k if is_traced(k) else max(min(int(k), a.shape[-1]), -a.shape[-2])
 
-    def test(_: Faults, __: SparseArray, coords: list[Array], values: Array) -> Array:
+    def test(_: SparseArray, coords: list[Array], values: Array) -> Array:
         return compare(coords[-1] - coords[-2], k)
 
     return _filtered(name, test, fold_batch(a, a.ndim - 2), (), format, capacity)
@@ -177,7 +164,7 @@ def _filtered(
     format: FormatLike,
     capacity: int | None,
 ) -> SparseArray:
-    """The elements that pass `test`, given checks, a member, its `spread` and the others'."""
+    """The elements that pass `test`, which gets a member, its `spread` and the others' members."""
     a = unview(a) if a.layout.entry_shape else a
     layout, whole = a.layout, keeps_blocks([a], format)
     features = layout.features
@@ -189,11 +176,7 @@ def _filtered(
 
     def make(a: SparseArray, *others: Any) -> Entries:
         coords, values, mask = spread(a)
-        faults = Faults(name)
-        keep = both(mask, test(faults, a, coords, where(mask, values), *others))
-        if faults.flag is not None:
-            values, keep = faults.poison(values), both(mask, keep | faults.flag)
-            a = a.reusing_pattern(values)
+        keep = both(mask, test(a, coords, where(mask, values), *others))
         keep = namespace(keep).broadcast_to(keep, values.shape)
         if not layout.entry_shape:
             return walk(a).keep(keep)

@@ -10,9 +10,9 @@ from jax import lax
 
 from jsparse.ops.inputs import as_operand, as_values
 from jsparse.ops.pointwise.sampling import align, sample
-from jsparse.ops.pointwise.slotwise import check_slotwise
+from jsparse.ops.pointwise.slotwise import mixes_slots
 from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, is_traced, namespace, to_device, where
+from jsparse.primitives.arrays import Array, is_traced, to_device, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
@@ -42,6 +42,7 @@ def with_values(a: SparseArray, values: Any) -> SparseArray:
     return cleared(a.reusing_pattern(values, layout))
 
 
+@placed
 def map_linear(f: Callable[[Array], Array], a: SparseArray) -> SparseArray:
     """An additive function of each value, for which duplicates and padding need no care."""
     return a.reusing_pattern(f(a.buffer), a.layout.for_new_values)
@@ -122,23 +123,13 @@ def _new_values(
                 )
             return result
 
-        arrays, faults = to_device(arrays), Faults("map")
-        if fill is None:
-            check_slotwise(faults, call, arrays, mask)
-        return faults.poison(on_stored(call, mask, arrays, fill, packed=a.layout.is_packed))
+        return on_stored(call, mask, to_device(arrays), fill, packed=a.layout.is_packed)
 
     mapped = (None if k in scalars else x for k, x in enumerate(operands))
     return per_member(member, a, *mapped, values=True, reads=None if samples else ())
 
 
 _compiled_values = jax.jit(_new_values, static_argnums=(0, 1, 2))
-
-
-def like_first(mask: Array, x: Array, packed: bool) -> Array:
-    """`x` with a constant copy of its first entry wherever `mask`, of leading axes, is false."""
-    xp = namespace(mask, x)
-    first = x[0 if packed else xp.unravel_index(xp.argmax(mask), mask.shape)]
-    return where(mask, x, first if xp is np else lax.stop_gradient(first))
 
 
 def on_stored(
@@ -167,10 +158,19 @@ def on_stored(
         return jnp.zeros_like(result)
 
     def something(*arrays: Array) -> Array:
-        return where(mask, f(*(like_first(mask, x, packed) for x in arrays)))
+        first = 0 if packed else jnp.unravel_index(jnp.argmax(mask), mask.shape)
+        return where(mask, f(*(where(mask, x, lax.stop_gradient(x[first])) for x in arrays)))
 
     if not mask.size:
         return f(*arrays)
     if not is_traced(mask):
         return something(*arrays) if mask.any() else nothing(*arrays)
-    return sharding.differentiable_if(mask[0] if packed else mask.any(), something, *arrays)
+    traced, faults = jax.make_jaxpr(something)(*arrays), Faults("an elementwise function")
+    if mixes_slots(traced.jaxpr):
+        faults.check(
+            ~mask.all(),
+            "it sums, multiplies or sorts all slots together, padding included. Compute that "
+            "beforehand, as with a.sum() or a.mean(stored=True).",
+        )
+    live = mask[0] if packed else mask.any()
+    return faults.poison(sharding.differentiable_if(live, traced, *arrays))

@@ -14,7 +14,6 @@ from jsparse.ops.converting.conversion import asformat
 from jsparse.ops.inputs import require_sparse, result_dtype
 from jsparse.ops.pointwise.mapping import on_stored
 from jsparse.ops.pointwise.matching import broadcast_intersection, growth
-from jsparse.ops.pointwise.slotwise import check_slotwise
 from jsparse.ops.pointwise.streams import (
     build_from_streams,
     has_form,
@@ -32,7 +31,6 @@ from jsparse.ops.shapes.rebuilding import (
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, cast, is_traced, take, to_device, where
 from jsparse.primitives.coiterate import coiterate, merge_values
-from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.primitives.placement import placed
 from jsparse.primitives.positions import expand
@@ -248,9 +246,7 @@ def _combined(rule: Rule, x: Array, y: Array, in_a: Array, in_b: Array) -> Array
     result = None
     for f, mask, arrays in zip(rule, _cases(in_a, in_b), ((x, y), (x,), (y,))):
         if f is not None:
-            call, faults = functools.partial(_elementwise, f), Faults("merge")
-            check_slotwise(faults, call, arrays, mask)
-            values = faults.poison(on_stored(call, mask, arrays, None))
+            values = on_stored(functools.partial(_elementwise, f), mask, arrays, None)
             result = values if result is None else where(mask, values, result)
     return result
 

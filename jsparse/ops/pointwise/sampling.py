@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.arrays import Array, namespace, take, to_host, where
+from jsparse.primitives.arrays import Array, namespace, to_host, where
+from jsparse.primitives.contraction.primitive import take_often
 from jsparse.storage import Layout, SparseArray, convert, without_duplicates
 from jsparse.storage.convert import coo_encoding
 from jsparse.storage.entries import visible_values
@@ -60,7 +61,10 @@ def sample(x: Any, layout: Layout, coords: Sequence[Array], shape: tuple[int, ..
         for dim, size in zip(dims, x.shape)
     )
     widths = x.shape[len(dims) :]
-    if x.size:
+    read = [(c, n) for c, n in zip(index, x.shape) if n > 1]
+    if x.size and len(read) == 1:  # Many entries read each item, as those of a row do a vector's.
+        x = take_often(x.reshape(read[0][1], *widths), read[0][0])
+    elif x.size:
         x = x.at[index].get(mode="clip", wrap_negative_indices=False)
     else:
         x = jnp.zeros(widths, x.dtype)
@@ -82,7 +86,7 @@ def element_at(a: SparseArray, coords: Sequence[Array], *, broadcast: bool = Fal
     slot, found = locate_in_member(a, [to_host(together.get(dim)) for dim in range(len(coords))])
     values = visible_values(a)
     if not layout.entry_shape:
-        return where(found, take(values, slot))
+        return where(found, take_often(values, slot))
     inner = [
         coords[lv.dim] % lv.mod if lv.mod else coords[lv.dim] // (lv.floordiv or 1)
         for lv in layout.levels[layout.split :]

@@ -1,57 +1,52 @@
-"""Catching a user's function that adds up or sorts the slots, and so would count the padding.
+"""Seeing, in a traced function, that it adds up or sorts the slots, and so would count the padding.
 
 `a.map(lambda v: v / v.sum())` is right at an exact capacity, and would be wrong at any other.
 """
 
-import contextlib
-from collections.abc import Callable, Sequence
+import enum
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 
-from jsparse.primitives.arrays import Array, is_traced
-from jsparse.primitives.guard import Faults
-
-_MAY_MOVE_AXES = {"dot_general", "gather", "reshape", "transpose"}
+_CALLS = ("jit", "remat2", "custom_jvp_call", "custom_vjp_call")
+_MAY_MOVE_AXES = ("dot_general", "gather", "reshape", "transpose")
 
 
-def check_slotwise(
-    faults: Faults, f: Callable[..., Any], arrays: Sequence[Array], mask: Array
-) -> None:
-    """Refuses `f` if there is padding, and it is seen to mix the first axis of its arguments."""
-    mixes = False
-    if mask is None or (not is_traced(mask) and mask.all()):
-        return
-    with contextlib.suppress(
-        Exception
-    ):  # Called on the arrays, `f` may work, or say what is wrong.
-        jaxpr = jax.make_jaxpr(lambda *arrays: f(*arrays))(*arrays).jaxpr
-        mixes = _mixes(jaxpr, [True] * len(arrays), len(arrays[0]))
-    if mixes:
-        faults.check(
-            ~mask.all(),
-            "the function sums, multiplies or sorts all slots together, padding included. Compute "
-            "that beforehand, as with a.sum() or a.mean(stored=True).",
-        )
+class _Holds(enum.IntEnum):
+    """What is known of a value."""
+
+    NOTHING = 0
+    SLOTS = 1  # It has an item for each slot, along its first axis.
+    MIXTURE = 2  # It depends on a sum, a product or a sort of all slots.
 
 
-def _mixes(jaxpr: Any, given: Sequence[bool], slots: int) -> bool:
-    """Whether a step mixes slots, which lie along the first axis of the `given` operands."""
-    by_slot = {id(x) for x, has_slots in zip(jaxpr.invars, given) if has_slots}
+def mixes_slots(jaxpr: Any) -> bool:
+    """Whether a result is seen to mix the first axis of the operands. False may be a miss."""
+    slots = jaxpr.invars[0].aval.shape[0]
+    return _Holds.MIXTURE in _follow(jaxpr, [_Holds.SLOTS] * len(jaxpr.invars), slots)
+
+
+def _follow(jaxpr: Any, given: Sequence[_Holds], slots: int) -> list[_Holds]:
+    known = dict(zip(map(id, jaxpr.invars), given))
     for eqn in jaxpr.eqns:
-        operands, name = [id(x) in by_slot for x in eqn.invars], eqn.primitive.name
-        if any(has and 0 in axes for has, axes in zip(operands, _mixed_axes(eqn))):
-            return True
-        if name in ("jit", "custom_jvp_call", "custom_vjp_call") and any(operands):
-            if any(_mixes(inner, operands, slots) for inner in jaxprs_in_params(eqn.params)):
-                return True
-            if all(x.aval.ndim == 1 for x, has in zip(eqn.invars, operands) if has):
-                by_slot |= {id(x) for x in eqn.outvars if x.aval.shape == (slots,)}
-        elif any(operands) and name not in _MAY_MOVE_AXES:
-            stays = eqn.params.get("broadcast_dimensions", (0,))[:1] == (0,)
-            by_slot |= {id(x) for x in eqn.outvars if stays and x.aval.shape[:1] == (slots,)}
-    return False
+        operands = [known.get(id(x), _Holds.NOTHING) for x in eqn.invars]
+        if eqn.primitive.name in _CALLS:
+            results = _follow(next(jaxprs_in_params(eqn.params)), operands, slots)
+        else:
+            results = [_result(eqn, operands, x.aval.shape[:1] == (slots,)) for x in eqn.outvars]
+        known.update(zip(map(id, eqn.outvars), results))
+    return [known.get(id(x), _Holds.NOTHING) for x in jaxpr.outvars]
+
+
+def _result(eqn: JaxprEqn, operands: Sequence[_Holds], is_as_long: bool) -> _Holds:
+    mixed = (0 in axes for x, axes in zip(operands, _mixed_axes(eqn)) if x is _Holds.SLOTS)
+    if _Holds.MIXTURE in operands or any(mixed):
+        return _Holds.MIXTURE
+    stays = eqn.params.get("broadcast_dimensions", (0,))[:1] == (0,)
+    if is_as_long and stays and eqn.primitive.name not in _MAY_MOVE_AXES:
+        return max(operands, default=_Holds.NOTHING)
+    return _Holds.NOTHING
 
 
 def _mixed_axes(eqn: JaxprEqn) -> Sequence[Sequence[int]]:

@@ -14,6 +14,7 @@ from jsparse.ops.pointwise.mapping import on_stored
 from jsparse.ops.products.contraction import contract
 from jsparse.ops.shapes.reshaping import matrix_transpose
 from jsparse.primitives.arrays import Array, accumulator, add_at, fit, take, where
+from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.folding import in_chunks
 from jsparse.primitives.positions import expand
 from jsparse.primitives.summing import LONG, add_by_id
@@ -107,7 +108,7 @@ def _member(reduce: str, combine: Combine, a: SparseArray, x: Array) -> Array:
         elif jnp.issubdtype(dtype, jnp.inexact):  # Computed again, for the sake of its derivative.
             operands = [
                 take(values, slots),
-                take(x.reshape(-1), places_in(x.shape, slots, columns)),
+                take_often(x.reshape(-1), places_in(x.shape, slots, columns)),
             ]
             best = on_stored(combine, slots >= 0, operands, 1 if combine in KERNELS else None)
         return best.astype(dtype)
@@ -149,7 +150,7 @@ def _sum_of_chunks(
     @jax.checkpoint
     def step(total: Array, entries: tuple[Array, ...]) -> tuple[Array, None]:
         row, column, value = entries
-        terms = on_stored(combine, row >= 0, [value[:, None], take(x, column)], None)
+        terms = on_stored(combine, row >= 0, [value[:, None], take_often(x, column)], None)
         terms = jnp.broadcast_to(terms, (chunk, x.shape[1])).astype(total.dtype)
         if slots > LONG * rows:
             return add_by_id(total, row, terms, adjacent=True), None

@@ -62,7 +62,7 @@ def attention(
             "attention needs q [..., n, d], k [..., m, d], v [..., m, width] and mask [..., n, m], "
             f"but got {q.shape}, {k.shape}, {v.shape} and {mask.shape}. Heads go before n and m."
         )
-    bias = None if bias is None else as_operand(bias, name="attention")
+    bias = None if bias is None else as_operand(bias, name="attention", saturate=True)
     _check_leading_axes(q, k, v, mask, bias)
     mask, bias = _as_matrices(mask), _as_matrices(bias)
     by_slot = isinstance(bias, SparseArray) and _has_slots_of(mask, bias)
@@ -92,8 +92,8 @@ def _check_leading_axes(q: Array, k: Array, v: Array, mask: SparseArray, bias: A
         raise ValueError(
             f"attention: a bias must broadcast to the scores' shape {scores}, but has shape "
             f"{found}. For one number for each head, pass bias[:, None, None]; for each head and "
-            "key, bias[:, None, :]; for each entry, mask.with_values(bias); and for each head and entry, "
-            "jax.vmap(mask.with_values)(bias)."
+            "key, bias[:, None, :]; for each entry, mask.with_values(bias); and for each head and "
+            "entry, jax.vmap(mask.with_values)(bias)."
         )
 
 

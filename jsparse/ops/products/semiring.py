@@ -15,6 +15,7 @@ from jsparse.ops.pointwise.mapping import on_stored, with_values
 from jsparse.ops.products.aggregation import Semiring, as_rows
 from jsparse.ops.products.contraction import Labels
 from jsparse.primitives.arrays import INT32_MAX, Array, accumulator, take, where
+from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
 from jsparse.primitives.search import find
 from jsparse.primitives.summing import add_by_id
@@ -69,7 +70,7 @@ def _on_pattern(
         if reduce in ("max", "min"):
             slots = _best_pairs(patterns, left, right, combine, reduce)
             result = on_stored(
-                combine, slots[0] != INT32_MAX, [take(left, slots[0]), take(right, slots[1])], None
+                combine, slots[0] != INT32_MAX, list(map(take_often, (left, right), slots)), None
             )
         else:
             result = _sum(combine, patterns, left, right)

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse import cpu
-from jsparse.primitives.arrays import Array, accumulator
+from jsparse.primitives.arrays import Array, accumulator, cast, index_dtype, is_traced, take
 from jsparse.primitives.contraction import native, portable
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.contraction.spec import ENTRY, Spec, Term
 from jsparse.primitives.multilinear import Multilinear
 from jsparse.primitives.operation import Mapped
+from jsparse.primitives.summing import can_drift
 
 
 def contract(
@@ -53,6 +54,25 @@ def take_by_key(table: Array, ids: Array) -> jax.Array:
     labels, everything = tuple(range(table.ndim - 1)), np.array([0, len(ids)], ids.dtype)
     terms, shape = [(table, Term(0, labels))], (len(ids), *table.shape[1:])
     return contract(everything, [ids], terms, Term(ENTRY, labels), shape, slots=len(ids))
+
+
+def take_often(table: Array, index: Array) -> Array:
+    """`take`, where an index may repeat so often that a plain scatter of gradients would drift."""
+    if is_traced(table) and len(table) and can_drift(table.dtype, index.size):
+        return _take_often(table, jnp.asarray(index))
+    return take(table, index)
+
+
+@jax.custom_jvp
+def _take_often(table: Array, index: Array) -> Array:
+    return take(table, index)
+
+
+@_take_often.defjvp
+def _take_often_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (table, index), result = primals, _take_often(*primals)
+    ids = cast(index.reshape(-1), index_dtype(len(table), index.size)).clip(0, len(table) - 1)
+    return result, take_by_key(tangents[0], ids).reshape(result.shape)
 
 
 class _Contract(Multilinear):
