@@ -36,7 +36,9 @@ def read_jax(x: Any) -> Source:
     # Padding may lie inside a row, which no encoding allows, so the rows are only walked.
     layout = layout_of(encoding.member(), x.shape[x.n_batch :])
     pattern = Pattern((None, source.positions), (None, indices))
-    coords, mask = map_to_arrays(_rows_and_columns, SparseArray(layout, pattern, values))
+    coords, mask = map_to_arrays(
+        _rows_and_columns, SparseArray(layout, pattern, values), inherit=False
+    )
     return _without_padding(encoding, x.shape, coords, values, to_host(mask))
 
 

@@ -10,6 +10,7 @@ from jsparse.ops.pointwise.streams import lifted
 from jsparse.ops.shapes.rebuilding import at_most
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.arrays import Array, arange, both, namespace, take, where
+from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.search import find
 from jsparse.storage import Entries, SparseArray, coo_encoding, pack, walk
@@ -75,7 +76,7 @@ def broadcast_intersection(
         coords = [zero if n == 1 else c for c, n in zip(mine.coords, inner.shape)]
         slot, found = look_up(table, coords, mine.mask)
         entries = mine.keep(found)
-    x, y = entries.values, take(theirs.values, slot)
+    x, y = entries.values, take_often(theirs.values, slot)
     values = combine(*((y, x) if swap else (x, y)), entries.mask)
     copies = (n for dim, n in enumerate(shape) if n != inner.shape[dim] and dim not in features)
     entries = dataclasses.replace(entries, values=values)
@@ -113,4 +114,4 @@ def _all_pairs(mine: Entries, theirs: Entries, shape: Shape) -> tuple[Entries, A
         ]
         mask = both(mask, found[0] == found[1]) if len(found) == 2 else mask
         coords.append(found[0] if found else None)
-    return Entries(shape, tuple(coords), take(mine.values, left), mask, distinct=True), right
+    return Entries(shape, tuple(coords), take_often(mine.values, left), mask, distinct=True), right
