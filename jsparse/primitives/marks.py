@@ -25,7 +25,7 @@ from jsparse.primitives.arrays import (
 )
 from jsparse.primitives.operation import Fused, Mapped, Operation
 
-SHARES = 1
+SHARES = 8  # Of the keys, each of which a thread can search alone.
 
 
 def poisoned(flag: Array, values: Array) -> Array:
@@ -87,7 +87,7 @@ def _marked(flag: Array, buffer: Array) -> Array:
 
 
 class _AnyOutside(Operation):
-    """Returns a few integers, of which one is not 0 if the answer is yes."""
+    """Returns an integer for each share, which is not 0 if it has such a key."""
 
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         (keys, count), size = operands, params["size"]
@@ -100,8 +100,9 @@ class _AnyOutside(Operation):
         return [xp.full(SHARES, found, np.int32)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+        parts = min(site.threads(len(operands[0]) // 2), SHARES)
         kernel, found = cpu.Kernel("marks.any_outside"), jax.ShapeDtypeStruct((SHARES,), np.int32)
-        return cpu.launch(kernel, operands, [found], parts=SHARES, sizes=[params["size"]])
+        return cpu.launch(kernel, operands, [found], parts=parts, sizes=[params["size"]])
 
     def work(self, *operands: Any, **params: Any) -> int:
         keys = operands[0]

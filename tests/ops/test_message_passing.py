@@ -122,7 +122,9 @@ def test_aggregation_of_two_sparse_matrices(semiring):
     mask = (x != 0)[:, :, None] & (y != 0)[None]
     check(
         functools.partial(js.matmul, reduce=reduce, combine=combine, capacity=20),
-        lambda a, b: dense_aggregate(jnp.where(x != 0, a, 1), b, mask, reduce, combine),
+        lambda a, b: jnp.where(
+            mask.any(1), dense_aggregate(jnp.where(x != 0, a, 1), b, mask, reduce, combine), 0
+        ),
         FORMATS["csc"](x),
         FORMATS["csr"](y),
         atol=1e-5,

@@ -196,6 +196,18 @@ def row_counts(_: Any, views: Any, stride: Any) -> Any:
 
 
 @intrinsic
+def items(_: Any, views: Any, index: Any) -> Any:
+    """`view[index]` for each of a tuple of views of indices."""
+    result = types.UniTuple(WORD, len(views))
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        places = (address_in(context, b, x, args[1]) for x in cgutils.unpack_tuple(b, args[0]))
+        return context.make_tuple(b, result, [b.sext(b.load(place), I64) for place in places])
+
+    return result(views, WORD), emit
+
+
+@intrinsic
 def move(_: Any, view: Any, target: Any, source: Any, count: Any) -> Any:
     """`view[target : target + count] = view[source : source + count]`, for a positive count."""
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jsparse.cpu.intrinsics.scalars import choose, clamp
-from jsparse.cpu.intrinsics.views import move, place, unpacker
+from jsparse.cpu.intrinsics.views import items, move, place, unpacker
 from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.segments import helper
 
@@ -11,11 +11,11 @@ START, COUNT, FIRST_SEGMENT = range(3)  # What each part reports.
 
 
 @helper
-def _compare(a: Any, i: int, b: Any, j: int) -> tuple[bool, bool]:
-    """`a[i] <= b[j]` and `b[j] <= a[i]`, for tuples of keys."""
+def _compare(a: Any, b: Any) -> tuple[bool, bool]:
+    """`a <= b` and `b <= a`, for tuples of keys."""
     at_most, at_least = True, True
     for k in range(len(a)):
-        x, y = a[len(a) - 1 - k][i], b[len(a) - 1 - k][j]
+        x, y = a[len(a) - 1 - k], b[len(a) - 1 - k]
         at_most, at_least = (x < y) | ((x == y) & at_most), (y < x) | ((x == y) & at_least)
     return at_most, at_least
 
@@ -46,12 +46,12 @@ def _cut(
     i, high, first = clamp(diagonal - b_end, i, a_end), clamp(diagonal - j, i, a_end), i
     while i < high:
         middle = (i + high) >> 1
-        if _compare(a, middle, b, diagonal - middle - 1)[0]:
+        if _compare(items(a, middle), items(b, diagonal - middle - 1))[0]:
             i = middle + 1
         else:
             high = middle
     j = diagonal - i
-    return low, i, j + (i > first and j < b_end and _compare(a, i - 1, b, j)[1])
+    return low, i, j + (i > first and j < b_end and _compare(items(a, i - 1), items(b, j))[1])
 
 
 def merge(operation: str, union: bool, n_keys: int, dtype: str) -> Body:
@@ -116,10 +116,16 @@ def merge(operation: str, union: bool, n_keys: int, dtype: str) -> Body:
                 clamp(a_positions[segment + 1], i, a_stop),
                 clamp(b_positions[segment + 1], j, b_stop),
             )
+            if (i < a_end) & (j < b_end):
+                a_keys, b_keys = items(a, i), items(b, j)
             while (i < a_end) & (j < b_end):
-                from_a, from_b = _compare(a, i, b, j)
+                # The next keys are read before it is known which are needed, so none is waited for.
+                a_next = items(a, i + (i + 1 < len(a[0])))
+                b_next = items(b, j + (j + 1 < len(b[0])))
+                from_a, from_b = _compare(a_keys, b_keys)
                 for k in range(n_keys):
-                    merged[k][out] = choose(from_a, a[k][i], b[k][j]) if union else a[k][i]
+                    merged[k][out] = choose(from_a, a_keys[k], b_keys[k]) if union else a_keys[k]
+                a_keys, b_keys = choose(from_a, a_next, a_keys), choose(from_b, b_next, b_keys)
                 if slots_only:
                     cargo[0][out], cargo[1][out] = choose(from_a, i, -1), choose(from_b, j, -1)
                 elif multiply:

@@ -104,41 +104,39 @@ def gather(
                         product *= load(product, table, keys[k][e] * stride, columns)
                 return product
 
+            def add_some(e: int, end: int, sums: Any, may_end: bool) -> tuple[int, Any]:
+                """Adds a group, or one entry, and moves on. Unless it `may_end`, a group is left."""
+                if not (e + group <= slots and are_live(keys, bounds, e, group)):
+                    if are_live(keys, bounds, e, 1):
+                        return e + 1, sums + term(e)
+                    leave_out(task)
+                    return e + 1, sums
+                partial = term(e)
+                if group == 1 or not may_end or end - e >= group + (not sweeps):
+                    for j in range(1, group):
+                        partial += term(e + j)
+                else:
+                    for j in range(1, group):
+                        partial = if_below(j, end - e, partial + term(e + j), partial)
+                return e + group, sums + partial
+
             for segment in range(first, stop_of(positions, step, last)):
                 e, end = slots_of(positions, step, segment, low, high, False)
                 sums = full(0)
                 into = starting(carries, part * stride)
                 into = choose(segment < last, starting(out, segment * stride), into)
-                begun = False  # Whether `into` holds a part of the sum.
                 if sweeps:
                     e, end = visit(task, keys[0], starting(cursors, segment + part), sweep, e, end)
-                    begun = sweep > 0
-                while True:
-                    stop = clamp(e + STRETCH, e, end)
-                    while e < stop:
-                        if not (e + group <= slots and are_live(keys, bounds, e, group)):
-                            if are_live(keys, bounds, e, 1):
-                                sums += term(e)
-                            else:
-                                leave_out(task)
-                            e += 1
-                            continue
-                        partial = term(e)
-                        if group == 1 or end - e >= group + (not sweeps):
-                            for j in range(1, group):
-                                partial += term(e + j)
-                        else:
-                            for j in range(1, group):
-                                partial = if_below(j, end - e, partial + term(e + j), partial)
-                        sums += partial
-                        e += group
-                    if e >= end:
-                        break
-                    earlier = load(sums, into, offset, columns) if begun else full(0)
-                    earlier, sums = settle(earlier, sums)
-                    store(into, offset, columns, earlier)
-                    begun = True
-                if begun:
+                if end - e > STRETCH:
+                    earlier, settled = full(0), e
+                    while end - e > group:
+                        e, sums = add_some(e, end, sums, False)
+                        if e - settled >= STRETCH:
+                            (earlier, sums), settled = settle(earlier, sums), e
+                    sums += earlier
+                while e < end:
+                    e, sums = add_some(e, end, sums, True)
+                if sweeps and sweep:
                     sums += load(sums, into, offset, columns)
                 store(into, offset, columns, sums)
 

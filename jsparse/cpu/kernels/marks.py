@@ -7,7 +7,7 @@ from jsparse.cpu.intrinsics.lanes import are_live
 from jsparse.cpu.intrinsics.scalars import clamp, share, within
 from jsparse.cpu.intrinsics.views import place, size, unpacker
 from jsparse.cpu.kernels import INDEX, Body
-from jsparse.cpu.kernels.segments import helper
+from jsparse.cpu.kernels.segments import clear, helper
 
 
 @helper
@@ -15,6 +15,8 @@ def reaches(keys: Any, low: int, high: int, bound: int) -> bool:
     """Whether a key in the slots `low .. high` lies outside `0 .. bound - 1`."""
     while low + 64 <= high and are_live((keys,), (bound,), low, 64):
         low += 64
+    while low + 16 <= high and are_live((keys,), (bound,), low, 16):
+        low += 16
     while low < high and within(keys[low], bound):
         low += 1
     return low < high
@@ -28,6 +30,7 @@ def any_outside() -> Body:
         keys, count, found = buffers(task)
         _, part, parts = place(task)
         low, high = share(clamp(count[0], 0, len(keys)), part, parts)
+        clear(found, part, len(found) if part == parts - 1 else part)
         found[part] = reaches(keys, low, high, size(task, 0))
 
     return kernel

@@ -9,6 +9,8 @@ from jsparse.cpu.kernels import INDEX, Body
 from jsparse.cpu.kernels.marks import reaches
 from jsparse.cpu.machine import NEAREST
 
+WIDTH, TILES, EXACT = range(3)  # The run-time sizes.
+
 
 def multiply(dtype: str, lanes: int, count: int, n: int, m: int) -> Body:
     """`out[row] = sum of weights[e] * x[m * the group of e in its row + places[e]]`.
@@ -23,13 +25,12 @@ def multiply(dtype: str, lanes: int, count: int, n: int, m: int) -> Body:
     def kernel(task: Any) -> None:
         _, places, weights, x, out = buffers(task)
         _, part, parts = place(task)
-        width, tiles, band = size(task, 0), size(task, 1), new_band()
+        width, tiles, band = size(task, WIDTH), size(task, TILES), new_band()
         groups = len(x) // width // m
         top, bottom = share(len(out) // width, part, parts)
-        if size(task, 2) and reaches(places, top * groups * n, bottom * groups * n, m):
-            give_up(task)
         for tile in range(tiles):
             offset, stop = share(width, tile, tiles)
+            checks = tile == 0 and size(task, EXACT) != 0
             for first in range(0, groups, groups_per_band):
                 held = clamp(groups - first, 0, groups_per_band)
                 for k in range(held * m):
@@ -39,6 +40,8 @@ def multiply(dtype: str, lanes: int, count: int, n: int, m: int) -> Body:
                     e = (i * groups + first) * n
                     prefetch(line(0), places, e + groups * n)
                     prefetch(line(0), weights, e + groups * n)
+                    if checks and reaches(places, e, e + held * n, m):
+                        give_up(task)
                     sums = full(0)
                     for group in range(held):
                         rows = starting(band, group * m * pitch)
