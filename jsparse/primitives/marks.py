@@ -4,6 +4,7 @@ That makes the pattern *broken*, as does any index that does not fit. Primitives
 segments find that out on their way, which costs no pass of its own.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from jsparse.primitives.arrays import (
     namespace,
     where,
 )
+from jsparse.primitives.folding import WORTH_COMPILING
 from jsparse.primitives.operation import Fused, Mapped, Operation
 
 SHARES = 8  # Of the keys, each of which a thread can search alone.
@@ -96,7 +98,14 @@ class _AnyOutside(Operation):
             keys = keys[: max(count, 0)]
             found = len(keys) and not in_range(np.array([keys.min(), keys.max()]), size).all()
         else:
-            found = (~in_range(keys, size) & (arange(len(keys), count) < count)).any()
+            outside = ~in_range(keys, size) & (arange(len(keys), count) < count)
+            if site.on_cpu and len(keys) >= WORTH_COMPILING:  # As in `folding.total`.
+                length = -(-len(keys) // 16)
+                starts = (min(k * length, len(keys) - length) for k in range(16))
+                outside = functools.reduce(
+                    jnp.logical_or, (outside[k : k + length] for k in starts)
+                )
+            found = outside.any()
         return [xp.full(SHARES, found, np.int32)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:

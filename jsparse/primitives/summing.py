@@ -31,6 +31,7 @@ from jsparse.primitives.positions import expand, prefix_sums
 
 LONG = 2048  # So many terms can be added one after another, to within 5e-5.
 PER_BIN = 512
+SAMPLED = 32  # One slot in so many.
 _SCRAMBLE = np.uint32(2654435761)  # 2**32 over the golden ratio.
 
 
@@ -87,6 +88,15 @@ def bins_for(ids: Array, count: int, adjacent: bool) -> tuple[Array, Array]:
     # Scrambled, since the slots of one id may recur with any period.
     choice = cast((xp.arange(slots, dtype=np.uint32) * _SCRAMBLE >> np.uint32(8)) % choices, dtype)
     return xp.where(choice == 0, ids, count + own + choice - 1), expand(first, slots // PER_BIN)
+
+
+def is_crowded(ids: Array, count: int, used: Array) -> Array:
+    """Whether a place may have over `LONG` of the first `used` slots, from a sample of them."""
+    blocks = jnp.arange(len(ids) // SAMPLED, dtype=np.uint32)
+    sample = blocks * np.uint32(SAMPLED) + (blocks * _SCRAMBLE >> np.uint32(8)) % np.uint32(SAMPLED)
+    drawn = where(cast(sample, used.dtype) < used, take(ids, sample), -1)
+    counts = scatter(count, drawn, jnp.ones(len(drawn), np.int32), "add")
+    return (take(counts, drawn) > LONG // SAMPLED // 3).any()
 
 
 def without_bins(sums: Array, owners: Array) -> Array:

@@ -90,6 +90,13 @@ def test_a_long_column(name, format, lowering):
     assert_tenth(jax.jit(ALL[name])(column(format=format)))
 
 
+@pytest.mark.parametrize("period", [2, 32, 33])
+def test_one_crowded_column_among_many(period, lowering):
+    rows = np.arange(N)
+    a = js.from_coords((rows, np.where(rows % period == 1, 0, rows)), TENTH, (N, N))
+    assert_tenth((ones(a) @ a)[0] / (1 + len(rows[1::period])))
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", REDUCTIONS)
 @pytest.mark.parametrize("format", ["csr", "csc"])

@@ -105,7 +105,7 @@ def gather(
                 return product
 
             def add_some(e: int, end: int, sums: Any, may_end: bool) -> tuple[int, Any]:
-                """Adds a group, or one entry, and moves on. Unless it `may_end`, a group is left."""
+                """Adds a group, or one entry. Unless it `may_end`, more than a group is left."""
                 if not (e + group <= slots and are_live(keys, bounds, e, group)):
                     if are_live(keys, bounds, e, 1):
                         return e + 1, sums + term(e)

@@ -16,6 +16,7 @@ from jsparse.primitives.contraction import expanded
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, aligned, without_groups
 from jsparse.primitives.marks import nan_if
 from jsparse.primitives.positions import bounds, expand
+from jsparse.primitives.sharding import in_every_member
 
 BIN = ENTRY - 1  # Beside the accesses: where each slot adds to in a long sum.
 
@@ -34,7 +35,6 @@ def contract(
         with jax.default_matmul_precision(spec.precision):
             return expanded.contract(spec, len(positions) - 1, keys[0], operands) + blank
     spec, keys = without_groups(spec, positions, keys)
-    rows = {term.access: shape[0] for term, shape in zip(terms, shapes)}
     footprint = functools.reduce(jax.core.max_dim, (math.prod(shape[1:]) for shape in shapes))
     is_long = summing.can_drift(dtype, slots) and spec.is_long(footprint)
     elementwise = all(set(term.labels) <= set(spec.out.labels) for term in terms)
@@ -44,6 +44,27 @@ def contract(
         and folding.pays(site, positions, slots, footprint, spec.loose)
     ):
         return _by_segment(site, spec, positions, keys, operands, blank, is_long)
+    run = functools.partial(_in_chunks, site, spec, positions, keys, operands, blank, footprint)
+    if is_long and spec.out.access != SEGMENT and slots <= summing.LONG * len(result):
+        # Finding bins would double the time, and few such matrices have a crowded column.
+        used = jnp.asarray(slots, positions.dtype) if spec.loose else positions[-1]
+        is_even = ~summing.is_crowded(keys[spec.out.access], len(result), used)
+        return lax.cond(in_every_member(is_even), lambda: run(False), lambda: run(True))
+    return run(is_long)
+
+
+def _in_chunks(
+    site: cpu.Site,
+    spec: Spec,
+    positions: Array,
+    keys: Sequence[Array],
+    operands: Sequence[Array],
+    blank: Array,
+    footprint: int,
+    is_long: bool,
+) -> Array:
+    terms, slots, result = (*spec.operands, spec.out), spec.slots, jnp.full(spec.out_shape, blank)
+    rows = {term.access: len(x) for term, x in zip(terms, (*operands, result))}
     index = dict(enumerate(keys))
     if SEGMENT in rows or spec.loose:
         index[SEGMENT] = expand(positions, slots, loose=spec.loose)
