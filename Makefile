@@ -13,10 +13,10 @@ test: $(VENV)/has-test
 	$(PYTEST)
 
 # The wide tables of formats, the notebooks and the long runs; then the operations' tests again,
-# with the CPU taking the paths that an accelerator would.
+# with the CPU taking the paths that an accelerator would. There each eager step is compiled.
 sweep: $(VENV)/has-test $(VENV)/has-docs
 	$(PYTEST) -m sweep
-	$(PYTEST) --accelerator tests/ops
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) --accelerator tests/ops
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -1,7 +1,20 @@
+import itertools
+from pathlib import Path
+
+import jax
 import pytest
 
 import jsparse as js
 from jsparse.primitives.settings import accelerator_setting
+
+MAPS, MOST_MAPS = Path("/proc/self/maps"), 30_000
+_finished = itertools.count()
+
+
+def pytest_runtest_logfinish():
+    """Each compiled program takes some of Linux's 65,530 memory maps, and XLA dies without them."""
+    if next(_finished) % 10 == 0 and MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
+        jax.clear_caches()
 
 
 def pytest_addoption(parser):
@@ -14,7 +27,10 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def _platform(request):
-    with accelerator_setting(request.config.getoption("accelerator")):
+    as_accelerator = request.config.getoption("accelerator")
+    if as_accelerator and request.node.get_closest_marker("cpu_only"):
+        pytest.skip("only the CPU does this")
+    with accelerator_setting(as_accelerator):
         yield
 
 

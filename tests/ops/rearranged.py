@@ -63,3 +63,16 @@ def no_compilation():
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert not compiled
+
+
+def large_steps(f, *operands):
+    """The primitives of `f` that make an array, but for checks, and marks set in place."""
+    equations = jax.make_jaxpr(f)(*operands).eqns
+    found = {id(e.outvars[0]) for e in equations if e.primitive.name == "jsparse_any_outside"}
+    return [
+        e.primitive.name
+        for e in equations
+        if e.outvars[0].aval.size > 1
+        and e.primitive.name not in ("jsparse_any_outside", "jsparse_spoil")
+        and id(e.invars[0]) not in found
+    ]

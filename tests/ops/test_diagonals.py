@@ -58,6 +58,7 @@ def test_any_two_axes():
     assert isinstance(agrees(js.diagonal, y.diagonal(), js.asarray(y)), js.SparseArray)
 
 
+@pytest.mark.cpu_only
 def test_host_data_compiles_nothing():
     x, a = batch("csr", (3, 8, 14))
     with no_compilation():

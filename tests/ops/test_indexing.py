@@ -192,6 +192,7 @@ def test_too_small_a_capacity():
         spoiled.validate()
 
 
+@pytest.mark.cpu_only
 def test_members_of_a_batch_keep_their_type_and_compile_nothing(caplog):
     xs = dense((4, 5, 7))
     batch = js.asarray(xs, "csr")

@@ -128,6 +128,7 @@ def test_empty_members():
     assert_equal(js.block_diag(js.zeros((0, 2, 3), format="csr")), np.zeros((0, 0)))
 
 
+@pytest.mark.cpu_only
 def test_host_data_compiles_nothing():
     x, a = batch("csr", (3, 8, 13))
     with no_compilation():

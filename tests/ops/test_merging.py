@@ -7,6 +7,7 @@ import pytest
 
 import jsparse as js
 from tests.formats import FEW, FORMATS, assert_equal, batch_of, check, dense, stored, table
+from tests.ops.rearranged import large_steps
 
 X, Y = dense(), dense(seed=1)
 PAIRS = [(js.add, np.add), (js.subtract, np.subtract), (js.multiply, np.multiply)]
@@ -42,15 +43,9 @@ def test_gradients_reach_both_operands():
 def test_csr_is_one_kernel_call(f):
     a, b = js.asarray(X), js.asarray(Y)
     with js.kernels("native"):
-        names = [
-            e.primitive.name for e in jax.make_jaxpr(f)(a, b).eqns if e.outvars[0].aval.size > 1
-        ]
+        names = large_steps(f, a, b)
         assert_equal(jax.jit(f)(a, b), f(X, Y))
-    assert names == [
-        "jsparse_merge_values",
-        "jsparse_spoil",
-        "jsparse_spoil",
-    ]  # These are in place.
+    assert names == ["jsparse_merge_values"]
 
 
 @pytest.mark.parametrize("name", ["csr", "dcsr", "bsr"])

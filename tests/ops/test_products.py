@@ -190,6 +190,7 @@ def test_contractions(subscripts, format, lowering):
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", js.bsr(2, 2)], ids=str)
+@pytest.mark.cpu_only
 def test_no_entries_by_width_temporary(format, lowering):
     m = scipy.sparse.random_array((2000, 2000), density=0.03, dtype="float32", rng=0)
     a, x = js.asarray(m, format), jax.ShapeDtypeStruct((2000, 128), "float32")
@@ -201,6 +202,7 @@ def test_no_entries_by_width_temporary(format, lowering):
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * a.capacity * 128 / 4
 
 
+@pytest.mark.cpu_only
 def test_kernels_choose_the_lowering():
     def calls(a, choice):
         with js.kernels(choice):

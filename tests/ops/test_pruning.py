@@ -74,6 +74,7 @@ def test_empty():
         assert_equal(js.top_k(js.zeros(shape), 2), np.zeros(shape))
 
 
+@pytest.mark.cpu_only
 def test_host_data_compiles_nothing():
     x, a = batch("csr", (3, 8, 17))
     with no_compilation():

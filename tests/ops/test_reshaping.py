@@ -153,6 +153,7 @@ def test_format_and_capacity():
         js.transpose(js.asarray(x), capacity=1)
 
 
+@pytest.mark.cpu_only
 def test_host_data_compiles_nothing():
     _, a = batch("csr", (3, 8, 11))
     with no_compilation():

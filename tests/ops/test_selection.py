@@ -67,6 +67,7 @@ def test_batches_and_a_traced_diagonal():
     assert_equal(js.tril(js.asarray(x[0], n_batch=1)), np.tril(x[0]))
 
 
+@pytest.mark.cpu_only
 def test_host_data_compiles_nothing():
     _, a = batch("bsr", (3, 8, 15))
     with no_compilation():

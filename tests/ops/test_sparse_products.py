@@ -6,6 +6,7 @@ import scipy.sparse
 
 import jsparse as js
 from tests.formats import FEW, FORMATS, assert_equal, batch_of, check, dense, stored, table
+from tests.ops.rearranged import large_steps
 
 X, Y, M = dense(), dense((7, 6), seed=1), dense((5, 6), seed=2)
 
@@ -58,11 +59,9 @@ def test_rows_or_columns_are_one_kernel_call(format):
 
     a, b = js.asarray(X, format), js.asarray(Y, format)
     with js.kernels("native"):
-        names = [
-            e.primitive.name for e in jax.make_jaxpr(f)(a, b).eqns if e.outvars[0].aval.size > 1
-        ]
+        names = large_steps(f, a, b)
         assert_equal(jax.jit(f)(a, b), X @ Y)
-    assert [name for name in names if name != "jsparse_spoil"] == ["jsparse_product"]
+    assert names == ["jsparse_product"]
 
 
 def test_against_scipy(lowering):
