@@ -192,9 +192,11 @@ def test_a_check_whose_error_is_swallowed_still_leaves_its_mark(accelerator, mon
     def swallowed(_, result, *operands, **options):
         return jax.tree.map(lambda x: dummy(x.shape, x.dtype), result)
 
-    monkeypatch.setattr(guard, "io_callback", swallowed)
+    monkeypatch.setattr(jax, "pure_callback", swallowed)
+    monkeypatch.setattr(guard, "io_callback", swallowed, raising=False)
     rows = np.array([[1, 1, 1], [1, 0, 0]], np.float32)
-    totals = jax.jit(jax.vmap(lambda row: js.asarray(row, capacity=2).sum()))(rows)
+    with js.kernels("portable"):
+        totals = jax.jit(jax.vmap(lambda row: js.asarray(row, capacity=2).sum()))(rows)
     assert_equal(totals, [np.nan, 1])
 
 

@@ -92,8 +92,8 @@ def test_a_long_column(name, format, lowering):
 
 @pytest.mark.parametrize("period", [2, 32, 33])
 def test_one_crowded_column_among_many(period, lowering):
-    rows = np.arange(N)
-    a = js.from_coords((rows, np.where(rows % period == 1, 0, rows)), TENTH, (N, N))
+    rows = np.arange(4 * N)
+    a = js.from_coords((rows, np.where(rows % period == 1, 0, rows)), TENTH, (4 * N, 4 * N))
     assert_tenth((ones(a) @ a)[0] / (1 + len(rows[1::period])))
 
 
