@@ -7,13 +7,13 @@ import pytest
 import jsparse as js
 from jsparse.primitives.settings import accelerator_setting
 
-MAPS, MOST_MAPS = Path("/proc/self/maps"), 30_000
+MAPS, MOST_MAPS = Path("/proc/self/maps"), 25_000
 _finished = itertools.count()
 
 
 def pytest_runtest_logfinish():
     """Each compiled program takes some of Linux's 65,530 memory maps, and XLA dies without them."""
-    if next(_finished) % 10 == 0 and MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
+    if next(_finished) % 5 == 0 and MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
         jax.clear_caches()
 
 

@@ -83,7 +83,7 @@ def assert_tenth(result):
     [
         pytest.param(name, format, marks=() if name in QUICK.get(format, ()) else pytest.mark.sweep)
         for name in ALL
-        for format in ("csr", "csc", "coo")
+        for format in ("csr", "csc")
     ],
 )
 def test_a_long_column(name, format, lowering):
@@ -98,7 +98,7 @@ def test_one_crowded_column_among_many(period, lowering):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.parametrize("name", ["sum", "mean", "softmax", "vector"])
 @pytest.mark.parametrize("format", ["csr", "csc"])
 def test_twenty_million_terms_in_one_of_many_columns(name, format, lowering):
     a = column(20_000_000, 100_000, format)

@@ -43,7 +43,8 @@ def assert_spoiled(result, own_pattern=True):
 
 
 def check_spoiled(r, name):
-    domain = arrays.Domain(dtype=r.choice(["float32", "int32"]))
+    dtypes = ["float32", "int32"] if "i" in OPERATIONS[name].kinds else ["float32"]
+    domain = arrays.Domain(dtype=r.choice(dtypes))
     while True:
         a = arrays.array(r, domain, rank=r.choice(OPERATIONS[name].ranks))
         first = overflowed(r, a) if r.random() < 0.6 else a

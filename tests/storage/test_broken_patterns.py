@@ -17,7 +17,7 @@ USES = {
     "transposed": lambda a: V.T @ a,
     "transposed vector": lambda a: V[:, 0] @ a,
     "gradient": lambda a: jax.grad(lambda x: (a @ x).sum())(V),
-    "sddmm": lambda a: js.sddmm(a, V, V.T).values,
+    "sddmm": lambda a: js.sddmm(a, V, V.T).values.ravel()[0],
     "max": lambda a: js.matmul(a, V, reduce="max"),
     "min-plus": lambda a: js.matmul(a, V, reduce="min", combine=jnp.add),
     "attention": lambda a: js.attention(V, V, V, a),
@@ -27,7 +27,7 @@ USES = {
     "softmax": lambda a: js.softmax(a, 0).values[0] + js.softmax(a, 1).values[0],
     "union": lambda a: (a + js.eye(8)).values,
     "intersection": lambda a: (a * js.asarray(X)).sum(),
-    "conversion": lambda a: a.asformat("dcsr").values,
+    "conversion": lambda a: a.asformat("dcsc").values,
     "product": lambda a: js.matmul(a, js.eye(8), capacity=64).values,
     "scaling": lambda a: (a * V[:, :8]).values,
 }

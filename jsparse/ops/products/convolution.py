@@ -30,7 +30,7 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.placement import placed
-from jsparse.primitives.summing import add_in_turn
+from jsparse.primitives.summing import add_by_id, add_in_turn, can_drift
 from jsparse.storage import Entries, SparseArray, per_member, walk_all
 from jsparse.storage.layout import Shape
 from jsparse.storage.marks import inherited
@@ -189,7 +189,10 @@ class _Reach:
         terms = jax.checkpoint(lambda number: self.terms(entries, number[None]))
 
         def add(total: Array, number: Array) -> Array:
-            coords, products, _ = terms(number)
+            coords, products, mask = terms(number)
+            if can_drift(total.dtype, len(self.weights)):  # One output may take all the taps.
+                ids = where(mask, ravel(coords, self.shape), -1).reshape(-1)
+                return add_by_id(total.reshape(-1), ids, products.reshape(-1)).reshape(self.shape)
             at = total.at[tuple(coords)]
             update = at.max if jnp.issubdtype(total.dtype, jnp.bool) else at.add
             return update(products, mode="drop", wrap_negative_indices=False)
