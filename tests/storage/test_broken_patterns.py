@@ -17,7 +17,7 @@ USES = {
     "transposed": lambda a: V.T @ a,
     "transposed vector": lambda a: V[:, 0] @ a,
     "gradient": lambda a: jax.grad(lambda x: (a @ x).sum())(V),
-    "sddmm": lambda a: js.sddmm(a, V, V.T).values.ravel()[0],
+    "sddmm": lambda a: js.sddmm(a, V, V.T).values.sum(),
     "max": lambda a: js.matmul(a, V, reduce="max"),
     "min-plus": lambda a: js.matmul(a, V, reduce="min", combine=jnp.add),
     "attention": lambda a: js.attention(V, V, V, a),
