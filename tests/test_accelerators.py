@@ -118,7 +118,7 @@ def loop_lengths(text):
         constants = re.findall(
             rf"{loop[1]} = stablehlo.constant dense<(\d+)>", text[: loop.start()]
         )
-        lengths.append(int(constants[-1]))
+        lengths += map(int, constants[-1:])  # JAX's own composite operations compute their bounds.
     return lengths
 
 

@@ -35,12 +35,12 @@ def to_host(x: Any) -> Any:
     devices: Any = x.sharding.device_set
     if len(devices) == 1 and is_cpu(next(iter(devices)).platform):
         return np.asarray(x)
-    if _is_whole(x) and (_copies.get() or is_transforming()):
+    if _is_whole(x) and (_copies.get() or _is_transforming()):
         return np.asarray(x)
     return x
 
 
-def is_transforming() -> bool:
+def _is_transforming() -> bool:
     """Whether this is called under a transformation, such as `jit`."""
     return bool(get_opaque_trace_state() != _UNTRANSFORMED)
 
@@ -48,6 +48,14 @@ def is_transforming() -> bool:
 def to_device(tree: Any) -> Any:
     """Turns the NumPy leaves into JAX arrays, which stay concrete even under `jit`."""
     return _put(tree, lambda leaf: isinstance(leaf, np.ndarray | np.generic), None)
+
+
+def split_as(x: Any, tree: Any, n_batch: int) -> Any:
+    """A batch's NumPy leaves split over devices as the leading axes of `x` are, if they are."""
+    if not (_is_concrete(x) and isinstance(x.sharding, NamedSharding)) or _is_whole(x):
+        return tree
+    home = x.sharding.update(spec=PartitionSpec(*x.sharding.spec[:n_batch]))
+    return _put(tree, lambda leaf: isinstance(leaf, np.ndarray), home)
 
 
 def placed(function: Function) -> Function:

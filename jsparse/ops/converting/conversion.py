@@ -9,7 +9,7 @@ from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.inputs import require_sparse
 from jsparse.primitives.arrays import Array, cast, is_traced, scatter, to_device, to_host, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import is_transforming, placed_from_host
+from jsparse.primitives.placement import placed_from_host, split_as
 from jsparse.primitives.settings import error_setting
 from jsparse.primitives.summing import can_drift
 from jsparse.storage import SparseArray, convert, walk, without_duplicates
@@ -109,8 +109,11 @@ def compact(
         raise ValueError(
             "compact: the count of a traced pattern is not known while tracing. Pass capacity=."
         )
-    if is_transforming():  # Picking a member of a sharded pattern would trace it.
-        a = jax.tree.map(lambda x: x if is_traced(x) else np.asarray(x), a)
+    given = a
+    if all(
+        getattr(x, "is_fully_addressable", True) for x in jax.tree.leaves(a) if not is_traced(x)
+    ):
+        a = jax.tree.map(lambda x: x if is_traced(x) else np.asarray(x), a)  # Sharded ones too.
     encoding = a.layout.encoding.replace(slices=None)
     patterns = (
         [a.pattern] * np.prod(a.batch_shape, dtype=int)
@@ -123,8 +126,9 @@ def compact(
         for pattern, values in zip(patterns, members(a.buffer, a.batch_shape))
     ]
     if not exact or (a.frozen and exact[0].capacity == a.capacity):
-        return to_device(a)
-    return to_device(join(exact, a.batch_shape, exact[0].layout) if a.n_batch else exact[0])
+        return given
+    result = join(exact, a.batch_shape, exact[0].layout) if a.n_batch else exact[0]
+    return to_device(split_as(given.buffer, result, a.n_batch))
 
 
 @placed_from_host

@@ -1,7 +1,6 @@
 """Arithmetic and comparisons, element by element. Nothing here densifies by accident."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +27,6 @@ Function = Callable[[Any, Any], Any]
 
 _ADVICE = "Call todense() first for a dense result, or use map to change only the stored values."
 _INTERSECTIONS = (jnp.multiply, jnp.bitwise_and)
-_BOUNDING = (jnp.maximum, jnp.minimum, operator.lt, operator.le, operator.gt, operator.ge)
 _ADDITIONS = (jnp.add, jnp.subtract, jnp.bitwise_or, jnp.bitwise_xor)
 
 
@@ -169,7 +167,8 @@ def dense_result(
 def _apply(
     name: str, f: Function, a: Any, b: Any, format: FormatLike = None, capacity: int | None = None
 ) -> Any:
-    a, b = (as_operand(x, name=name, saturate=f in _BOUNDING) for x in (a, b))
+    is_bound = name.startswith(("max", "min", "comparison"))
+    a, b = as_operand(a, name=name, saturate=is_bound), as_operand(b, name=name, saturate=is_bound)
     if isinstance(a, SparseArray) and isinstance(b, SparseArray):
         if not _keeps_zero(f, a.dtype, b.dtype):
             raise ValueError(
