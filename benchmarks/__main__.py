@@ -14,7 +14,7 @@ from .case import OURS, Case, Row, library
 from .data import Inputs
 
 CPU_PEERS = ("mkl", "scipy", "graphblas", "pydata")
-GPU_PEERS = ("torch", "cupy", "pyg", "bcoo", "bcsr", "segment")
+GPU_PEERS = ("torch", "replay", "cupy", "pyg", "bcoo", "bcsr", "segment")
 
 
 def parser() -> argparse.ArgumentParser:

@@ -17,9 +17,16 @@ class Skip(Exception):
 class Call:
     """A contestant with its operands converted, ready to be timed."""
 
-    run: Callable[[], Any]  # Allocates a result and returns when it is complete.
+    run: Callable[[], Any]  # Allocates a result, and starts to compute it.
     read: Callable[[Any], Any] = lambda result: result  # To the reference's structure; not timed.
     operations: int = 1  # How many operations one run holds.
+    wait: Callable[[Any], Any] = lambda result: None  # Returns when the result is complete.
+
+    def finish(self, runs: int = 1) -> None:
+        """Starts so many runs, one after another, and waits for the last."""
+        for _ in range(runs):
+            result = self.run()
+        self.wait(result)
 
 
 @dataclass

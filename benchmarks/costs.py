@@ -21,6 +21,7 @@ import scipy.sparse as sp
 import jsparse as js
 
 from . import generate, report
+from .case import Call
 from .data import dense, weighted
 from .libraries import xla
 from .measure import check, clock, turn
@@ -45,9 +46,9 @@ print(time.perf_counter() - start)
 """
 
 
-def seconds(run: Callable[[], Any]) -> float:
-    run()
-    return median(turn(run, 0.2))
+def seconds(call: Call) -> float:
+    call.finish()
+    return median(turn(call, 0.2))
 
 
 def in_new_process(code: str, **env: str) -> float:
@@ -97,7 +98,7 @@ def scaling() -> Lines:
     for scale in (0.6, 6):
         a = weighted(generate.road(scale))
         args = matmul, xla.ours(a), dense(a.shape[1], WIDTH)
-        figures.append(np.array([seconds(xla.jitted(*args).run), sum(memory(*args))]) / a.nnz)
+        figures.append(np.array([seconds(xla.jitted(*args)), sum(memory(*args))]) / a.nnz)
     slower, larger = 10 * figures[1] / figures[0]
     yield "Ten times the entries: SpMM time", f"{slower:.1f} times", "15"
     yield "Ten times the entries: SpMM memory", f"{larger:.1f} times", "11"
@@ -111,7 +112,7 @@ def padding() -> Lines:
         assert batch.capacity == capacity
         call = xla.jitted(jax.vmap(matmul), batch, x)
         check(call.run()[-1], a @ x[-1])
-        times.append(seconds(call.run))
+        times.append(seconds(call))
     yield "SpMM on a batch filled to a tenth, over a full one", f"{times[1] / times[0]:.2f}", "1"
 
 
@@ -123,7 +124,7 @@ def eager() -> Lines:
     x = jax.device_put(dense(32, 8))
     for name, f in {"a @ x": lambda a: a @ x, "a * 2": lambda a: a * 2}.items():
         ours, plain = (
-            seconds(partial(finished, f, a))
+            seconds(Call(partial(finished, f, a)))
             for a in (xla.ours(small), jax.device_put(small.toarray()))
         )
         yield f"Eager `{name}` over dense", f"{ours / plain:.2f} ({1e6 * ours:.0f} µs)", "2"
@@ -174,8 +175,8 @@ def bandwidth() -> Lines:
     source = np.array_split(dense(1 << 27), os.cpu_count() or 1)
     target, size = [part.copy() for part in source], sum(part.nbytes for part in source)
     with ThreadPoolExecutor(len(source)) as pool:
-        read = seconds(lambda: list(pool.map(np.max, source)))
-        copy = seconds(lambda: list(pool.map(np.copyto, target, source)))
+        read = seconds(Call(lambda: list(pool.map(np.max, source))))
+        copy = seconds(Call(lambda: list(pool.map(np.copyto, target, source))))
     yield "Memory bandwidth, all cores: reading", f"{size / read / 1e9:.0f} GB/s", "-"
     yield "Memory bandwidth, all cores: copying (both ways)", f"{2e-9 * size / copy:.0f} GB/s", "-"
     # The least traffic there can be: each buffer is read or written once. None fits a cache.
@@ -183,7 +184,7 @@ def bandwidth() -> Lines:
         a = xla.ours(weighted(make(scale)))
         for product, width in [("SpMV", ()), ("SpMM at width 64", (64,))]:
             x = dense(a.shape[1], *width)
-            rate = 1e-9 * (a.nbytes + 2 * x.nbytes) / seconds(xla.jitted(matmul, a, x).run)
+            rate = 1e-9 * (a.nbytes + 2 * x.nbytes) / seconds(xla.jitted(matmul, a, x))
             yield (
                 f"{product}, {name} of {a.capacity / 1e6:.1f} million entries",
                 f"{rate:.0f} GB/s",

@@ -13,6 +13,7 @@ import numpy as np
 from .case import OURS, Call, Case, Skip, library
 
 TURN = 0.012  # Seconds of back-to-back calls that a contestant gets in one round.
+QUEUED = 20  # Calls that a GPU is given at a time, as in a training loop.
 BUDGET = 0.5  # Seconds after which a contestant takes no further round.
 TOLERANCE = 5e-3  # Of an element's size plus the typical size: long float32 sums differ by order.
 
@@ -52,22 +53,22 @@ def others_seconds() -> float:
     return (user + nice + system) / os.sysconf("SC_CLK_TCK") - time.process_time()
 
 
-def clock(run: Callable[[], Any]) -> float:
+def clock(run: Callable[..., Any], *args: Any) -> float:
     start = time.perf_counter()
-    run()
+    run(*args)
     return time.perf_counter() - start
 
 
-def turn(run: Callable[[], Any], seconds: float = TURN) -> list[float]:
+def turn(call: Call, seconds: float = TURN) -> list[float]:
     """The times of back-to-back calls. A short first call only wakes threads and fills caches."""
     settle()
-    first = clock(run)
+    first = clock(call.finish)
     if first > 4 * seconds:
         return [first]
-    times = [clock(run)]
-    end = time.perf_counter() + seconds - times[0]
+    runs = 1 if jax.default_backend() == "cpu" else min(int(seconds / first) + 1, QUEUED)
+    end, times = time.perf_counter() + seconds, [clock(call.finish, runs) / runs]
     while time.perf_counter() < end:
-        times.append(clock(run))
+        times.append(clock(call.finish, runs) / runs)
     return times
 
 
@@ -89,7 +90,7 @@ def measure(case: Case, names: list[str], rounds: int) -> tuple[dict[str, float]
     running = list(calls)
     for _ in range(rounds):
         for name in running:
-            samples[name] += turn(calls[name].run)
+            samples[name] += turn(calls[name])
         best = min((median(samples[n]) for n in calls if library(n) != OURS), default=np.inf)
         # A slow peer far behind the fastest cannot change the ratio, so one round is enough.
         behind = [n for n in running if n != OURS and min(samples[n]) > max(3 * best, TURN)]

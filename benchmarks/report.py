@@ -60,10 +60,16 @@ def case_line(result: Result, names: list[str]) -> str:
     return line(result["case"], cells) + "  busy" * result["busy"] + "".join(notes)
 
 
+def _against_one(peer: str, results: list[Result]) -> str:
+    """A library's name, and the mean ratio against it alone."""
+    kept = ({n: t for n, t in r["ms"].items() if library(n) in (OURS, peer)} for r in results)
+    ratios = [value for ms in kept if (value := ratio({"ms": ms}))]
+    return f"{peer} {geometric_mean(ratios):.2f}" if ratios else peer
+
+
 def _summary_line(row: str, results: list[Result], against: str | None = None) -> str:
     """Ours against the fastest peer, or against one of our own variants."""
     target = results[0]["target"]
-    peers = sorted({library(name) for r in results for name in peer_times(r)})
     if against:
         ratios = {
             r["case"]: r["ms"][against] / r["ms"][OURS]
@@ -72,6 +78,8 @@ def _summary_line(row: str, results: list[Result], against: str | None = None) -
         }
         peers, target = [against], None
     else:
+        libraries = sorted({library(name) for r in results for name in peer_times(r)})
+        peers = [_against_one(name, results) for name in libraries]
         ratios = {r["case"]: value for r in results if (value := ratio(r))}
     mean = worst = "-"
     if ratios:

@@ -44,7 +44,6 @@ def cupy(a: sp.csr_array, x: Any, steps: int = 1) -> Call:
     def run() -> Any:
         for _ in range(steps):
             y = a @ x
-        cp.cuda.Device().synchronize()
         return y
 
-    return Call(run, cp.asnumpy, steps)
+    return Call(run, cp.asnumpy, steps, lambda _: cp.cuda.Device().synchronize())

@@ -1,6 +1,7 @@
 """torch, on the device that JAX uses."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -41,14 +42,23 @@ def call(f: Callable, *args: Any, operations: int = 1) -> Call:
     import torch
 
     tensors, on_gpu = [tensor(x) for x in args], device() == "cuda"
+    return Call(
+        lambda: f(torch, *tensors),
+        lambda result: jax.tree.map(to_numpy, result),
+        operations,
+        lambda _: on_gpu and torch.cuda.synchronize(),
+    )
 
-    def run() -> Any:
-        result = f(torch, *tensors)
-        if on_gpu:
-            torch.cuda.synchronize()
-        return result
 
-    return Call(run, lambda result: jax.tree.map(to_numpy, result), operations)
+def replayed(call: Call) -> Call:
+    """A call on the GPU as a CUDA graph, which spares it all work on the host."""
+    import torch
+
+    call.finish()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = call.run()
+    # The graph does not keep its operands alive, but `call` does.
+    return replace(call, run=lambda _=call: graph.replay() or result)
 
 
 def with_gradients(f: Callable, cotangent: Any, *args: Any) -> tuple:

@@ -24,7 +24,7 @@ def jitted(f: Callable, *args: Any, **options: Any) -> Call:
     f, args = jax.jit(f), jax.device_put(args)
     if memory := f.lower(*args).compile().memory_analysis():
         require_memory(memory.temp_size_in_bytes)
-    return Call(lambda: jax.block_until_ready(f(*args)), **options)
+    return Call(lambda: f(*args), wait=jax.block_until_ready, **options)
 
 
 def with_gradients(f: Callable, cotangent: Any, *args: Any) -> tuple:

@@ -48,6 +48,7 @@ def spmv(inputs: Inputs, frozen: bool = False) -> Iterator[Case]:
             "ours": lambda: looped(js.freeze(xla.ours(a)) if frozen else xla.ours(a), x),
             "mkl": lambda: mkl.spmv(a, x, STEPS),
             "torch": lambda: pytorch.call(torch_loop, a, x, operations=STEPS),
+            "replay": lambda: pytorch.replayed(pytorch.call(torch_loop, a, x, operations=STEPS)),
             "scipy": lambda: Call(lambda: scipy_loop(a, x), operations=STEPS),
             "bcsr": lambda: looped(xla.bcsr(a), x),
             "bcoo": lambda: looped(xla.bcoo(a), x),
