@@ -1,4 +1,5 @@
 import itertools
+import os
 from pathlib import Path
 
 import jax
@@ -9,6 +10,12 @@ from jsparse.primitives.settings import accelerator_setting
 
 MAPS, MOST_MAPS = Path("/proc/self/maps"), 25_000
 _finished = itertools.count()
+
+# On a GPU, workers share the memory, and dense float32 products would keep only ten bits.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+ON_CPU = jax.default_backend() == "cpu"
+if not ON_CPU:
+    jax.config.update("jax_default_matmul_precision", "float32")
 
 
 def pytest_runtest_logfinish():
@@ -28,7 +35,7 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def _platform(request):
     as_accelerator = request.config.getoption("accelerator")
-    if as_accelerator and request.node.get_closest_marker("cpu_only"):
+    if (as_accelerator or not ON_CPU) and request.node.get_closest_marker("cpu_only"):
         pytest.skip("only the CPU does this")
     with accelerator_setting(as_accelerator):
         yield
