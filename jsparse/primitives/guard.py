@@ -108,10 +108,7 @@ def _lower(ctx: Any, *values: Any, message: str, kernels: str, platform: str) ->
 
 def _can_raise(ctx: Any, message: str, platform: str) -> bool:
     """Whether the program will run in this process, and can be stopped on all its devices."""
-    backend = ctx.module_context.get_backend(optional=True)
-    if sharding.is_exported(ctx) or backend is None:
-        return False
-    if (backend.platform == "cpu") != (platform == "cpu"):
+    if sharding.client_for(ctx, platform) is None:
         return False
     return (
         sharding.has_one_device(ctx)

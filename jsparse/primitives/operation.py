@@ -21,10 +21,12 @@ from jax.interpreters import ad, batching, mlir
 from jsparse import cpu
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, on_host
-from jsparse.primitives.settings import is_cpu, kernel_setting
+from jsparse.primitives.settings import acting_platform, is_cpu, kernel_setting
 
 Mapped: TypeAlias = tuple[tuple[bool, ...], ...]  # By batch axis, outermost first; by operand.
 Member: TypeAlias = Callable[..., Sequence[Array]]
+# Of XLA's client, the number of members, and one member's operands and parameters.
+Lowering: TypeAlias = Callable[..., Sequence[Array] | None]
 
 # Below this much work, "auto" neither waits for a kernel to compile nor would gain much from one.
 SMALL_TRACED = 4096
@@ -46,6 +48,13 @@ class Operation:
         ad.primitive_jvps[primitive] = self.jvp
         mlir.register_lowering(primitive, functools.partial(self._lower, platform="other"))
         mlir.register_lowering(primitive, functools.partial(self._lower, platform="cpu"), "cpu")
+        self._lowerings: dict[str, Lowering] = {}
+
+    def register(self, platform: str, lowering: Lowering) -> None:
+        """Adds a back end's lowering, which returns None for operands that it has no kernel for."""
+        self._lowerings[platform] = lowering
+        rule = functools.partial(self._lower, platform=platform)
+        mlir.register_lowering(self.primitive, rule, platform)
 
     # What subclasses define. `site` says where the call runs; `params` are static.
 
@@ -82,7 +91,9 @@ class Operation:
         if not on_host(*operands):
             return self.bind(*operands, mapped=(), kernels=choice, **params)
         native = _prefers_native(choice, self.work(*operands, **params), SMALL_ON_HOST)
-        return self._run(native, choice, cpu.Site(), *operands, **params)
+        return self._run(
+            native and _tries_cpu_kernels(choice), choice, cpu.Site(), *operands, **params
+        )
 
     def _run(
         self, native: bool, choice: str, site: cpu.Site, *operands: Array, **params: Any
@@ -125,16 +136,27 @@ class Operation:
         shapes = [jax.ShapeDtypeStruct(s, x.dtype) for s, x in zip(members, ctx.avals_in)]
         static = all(isinstance(n, int) for x in ctx.avals_in for n in x.shape)
         site = cpu.Site(is_cpu(platform), math.prod(batch) if static else 1)
-        native = (
-            site.on_cpu
+        client = sharding.client_for(ctx, platform)
+        lowering = self._lowerings.get(acting_platform(platform)) if client else None
+        has_kernel = (
+            (site.on_cpu or lowering is not None)
             and sharding.runs_here_alone(ctx)
             and _prefers_native(kernels, site.members * self.work(*shapes, **params), SMALL_TRACED)
         )
-        member = functools.partial(self._run, native, kernels, site, **params)
+        native = has_kernel and site.on_cpu and _tries_cpu_kernels(kernels)
+
+        def member(*operands: Array) -> Sequence[Array]:
+            if (
+                lowering
+                and has_kernel
+                and (found := lowering(client, site.members, *operands, **params))
+            ):
+                return found
+            # The barrier keeps XLA from folding index arithmetic on a frozen pattern, slowly.
+            operands = tuple(x if native else _opaque(x, site.members) for x in operands)
+            return self._run(native, kernels, site, *operands, **params)
 
         def lowered(*operands: Array) -> Sequence[Array]:
-            # The barrier keeps XLA from folding index arithmetic on a frozen pattern, slowly.
-            operands = tuple(x if native else _opaque(x) for x in operands)
             with kernel_setting(kernels):
                 return over_members(member, mapped)(*operands)
 
@@ -191,18 +213,22 @@ def over_members(member: Member, mapped: Mapped) -> Member:
     return function
 
 
-def _opaque(x: Array) -> Array:
-    large = isinstance(x.size, int) and x.size > SMALL_TRACED  # A constant has no symbolic size.
+def _opaque(x: Array, members: int) -> Array:
+    large = isinstance(x.size, int) and x.size * members > SMALL_TRACED  # Or no constant.
     return lax.optimization_barrier(x) if x.dtype.kind == "i" and large else x
 
 
 def _prefers_native(choice: str, work: int, small: int) -> bool:
     if choice == "portable" or not work:
         return False
-    return choice == "native" or (work >= small and not _kernel_errors)
+    return choice == "native" or work >= small
 
 
 _kernel_errors: list[str] = []
+
+
+def _tries_cpu_kernels(choice: str) -> bool:
+    return choice == "native" or not _kernel_errors
 
 
 def _do_without_kernels(error: cpu.KernelError) -> None:

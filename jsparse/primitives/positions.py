@@ -27,7 +27,7 @@ def expand(positions: Array, slots: int, *, loose: bool = False) -> Array:
     Segment `s` is `positions[s] .. positions[s + 1]`, or `positions[2s] .. positions[2s + 1]`
     when `loose`.
     """
-    return _expand(positions, slots=slots, loose=loose)[0]
+    return expand_op(positions, slots=slots, loose=loose)[0]
 
 
 def prefix_sums(counts: Array, dtype: Any = None) -> Array:
@@ -109,4 +109,4 @@ def _running(site: cpu.Site, x: Array) -> Array:
 
 
 _prefix_sums = _PrefixSums("prefix_sums")
-_expand = _Expand("expand")
+expand_op = _Expand("expand")

@@ -80,23 +80,30 @@ class _OnSegments(Operation):
         return operands[1].size if suits else 0
 
 
+def spread_by(
+    fold: Callable[[Array, str], Array], positions: Array, *values: Array, loose: bool, mode: str
+) -> Array:
+    """Each of the `SPREAD_OPS`, given a function for each segment's "add" or "max" of values."""
+    ids = expand(positions, len(values[0]), loose=loose)
+
+    def spread(mode: str, x: Array) -> Array:
+        return take(fold(x, mode), ids)
+
+    maxima, sums = (functools.partial(spread, m) for m in ("max", "add"))
+    function = {
+        "add": sums,
+        "max": maxima,
+        "softmax": functools.partial(softmax_by, maxima, sums),
+        "slope": functools.partial(softmax_slope, sums),
+    }[mode]
+    result = where(ids >= 0, function(*(where(ids >= 0, x) for x in values)))
+    return nan_if(has_bad_ends(positions, len(ids), loose=loose), result)
+
+
 class _Spread(_OnSegments):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (positions, *values), loose, mode = operands, params["loose"], params["mode"]
-        ids = expand(positions, len(values[0]), loose=loose)
-
-        def spread(mode: str, x: Array) -> Array:
-            return take(fold_values(site, positions, x, mode, loose), ids)
-
-        maxima, sums = (functools.partial(spread, m) for m in ("max", "add"))
-        function = {
-            "add": sums,
-            "max": maxima,
-            "softmax": functools.partial(softmax_by, maxima, sums),
-            "slope": functools.partial(softmax_slope, sums),
-        }[mode]
-        result = where(ids >= 0, function(*(where(ids >= 0, x) for x in values)))
-        return [nan_if(has_bad_ends(positions, len(ids), loose=loose), result)]
+        fold = functools.partial(fold_values, site, operands[0], loose=params["loose"])
+        return [spread_by(fold, *operands, **params)]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
         (positions, values, *_), loose, mode = operands, params["loose"], params["mode"]
@@ -145,3 +152,4 @@ _slope = _Slope("softmax_slope")
 _maxima = _Spread("segment_maxima")
 _softmax = _Spread("segment_softmax")
 _sums = _Sums("segment_sums")
+SPREAD_OPS = (_slope, _maxima, _softmax, _sums)

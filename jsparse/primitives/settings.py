@@ -20,13 +20,18 @@ kernel_setting = jax.make_user_context(
     _checked("JSPARSE_KERNELS", os.environ.get("JSPARSE_KERNELS") or "auto", _KERNELS)
 )
 error_setting = jax.make_user_context("raise")
-# For tests: while it is set, the CPU takes the paths that an accelerator would.
+# For tests: while it is set, the CPU takes the paths that a GPU would.
 accelerator_setting = jax.make_user_context(False)
+
+
+def acting_platform(platform: str) -> str:
+    """The platform whose paths this one takes."""
+    return "cuda" if platform == "cpu" and accelerator_setting.value else platform
 
 
 def is_cpu(platform: str) -> bool:
     """Whether a platform gets the CPU's own lowerings, and NumPy views of its arrays."""
-    return platform == "cpu" and not accelerator_setting.value
+    return acting_platform(platform) == "cpu"
 
 
 def kernels(choice: str) -> AbstractContextManager[Any]:

@@ -140,6 +140,13 @@ def is_exported(ctx: Any) -> bool:
     return bool(ctx.module_context.lowering_parameters.for_export)
 
 
+def client_for(ctx: Any, platform: str) -> Any:
+    """XLA's client that will run the code being lowered, or None if this process has none."""
+    client = ctx.module_context.get_backend(optional=True)
+    is_other = client is None or (client.platform == "cpu") != (platform == "cpu")
+    return None if is_exported(ctx) or is_other else client
+
+
 def runs_here_alone(ctx: Any) -> bool:
     """Whether the code being lowered runs in this process with its operands on one device.
 

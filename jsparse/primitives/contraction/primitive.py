@@ -39,7 +39,7 @@ def contract(
         terms, out, out_shape, slots, len(keys), loose, plan, groups, exact, from_zero, precision
     )
     dense = (jnp.asarray(x).astype(working) for x, _ in operands)
-    return _contract(positions, *keys, *dense, spec=spec)[0].astype(dtype)
+    return contract_op(positions, *keys, *dense, spec=spec)[0].astype(dtype)
 
 
 def sum_by_key(count: int, ids: Array, values: Array) -> jax.Array:
@@ -77,14 +77,14 @@ def _take_often_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 class _Contract(Multilinear):
     def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return [portable.contract(site, params["spec"], *_parted(operands, params["spec"]))]
+        return [portable.contract(site, params["spec"], *parted(operands, params["spec"]))]
 
     def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return [native.contract(site, params["spec"], *_parted(operands, params["spec"]))]
+        return [native.contract(site, params["spec"], *parted(operands, params["spec"]))]
 
     def work(self, *operands: Any, **params: Any) -> int:
         spec = params["spec"]
-        dense = _parted(operands, spec)[2]
+        dense = parted(operands, spec)[2]
         sizes = spec.feature_sizes([x.shape for x in dense])
         suits = (
             super().work(*operands) and dense[0].dtype.kind in "fc" and all(x.size for x in dense)
@@ -96,7 +96,7 @@ class _Contract(Multilinear):
 
     def result_spec(self, specs: Sequence[tuple], **params: Any) -> tuple:
         spec = params["spec"]
-        pairs = zip(spec.operands, _parted(specs, spec)[2])
+        pairs = zip(spec.operands, parted(specs, spec)[2])
         axes = {
             label: axis for term, own in pairs for label, axis in zip(term.labels, own[1:]) if axis
         }
@@ -138,9 +138,9 @@ class _Contract(Multilinear):
         return self.bind(*operands, mapped=mapped, **params), [1 + len(mapped)]
 
 
-def _parted(operands: Sequence[Any], spec: Spec) -> tuple[Any, Sequence[Any], Sequence[Any]]:
+def parted(operands: Sequence[Any], spec: Spec) -> tuple[Any, Sequence[Any], Sequence[Any]]:
     """Positions, keys and dense operands."""
     return operands[0], operands[1 : 1 + spec.n_keys], operands[1 + spec.n_keys :]
 
 
-_contract = _Contract("contract")
+contract_op = _Contract("contract")
