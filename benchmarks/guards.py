@@ -21,7 +21,7 @@ import jsparse as js
 def remove_checks() -> None:
     from llvmlite import ir
 
-    from jsparse.cpu.intrinsics import lanes
+    from jsparse.backends.cpu.intrinsics import lanes
 
     lanes._reaching = lambda context, builder, count, *_: ir.IntType(count)(0)
 

@@ -1,7 +1,7 @@
 """Sparse tensors for JAX, in every format that MLIR's sparse_tensor dialect describes."""
 
-from jsparse import display, interop, linalg, ops  # noqa: F401
-from jsparse.cpu import load_kernels
+from jsparse import backends, display, interop, linalg, ops  # noqa: F401
+from jsparse.backends.cpu.runtime import load_kernels
 from jsparse.display import dump, spy
 from jsparse.encoding import Encoding, Level, Scalar, Slice, bsr, n_m
 from jsparse.interop import asarray

@@ -76,11 +76,11 @@ def operands():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_exported_programs_hold_no_cpu_kernel_and_no_callback(name):
+def test_exported_programs_hold_no_kernel_and_no_callback(name):
     f = (INFALLIBLE | FALLIBLE)[name]
     with js.kernels("native"):
         exported = jax.export.export(jax.jit(f), platforms=("cpu", "cuda", "tpu"))(*operands())
-    assert not re.search(r"custom_call @\w*(jsparse|callback)", exported.mlir_module())
+    assert not re.search(r"custom_call @\S*(jsparse|callback|ptx)", exported.mlir_module())
     for actual, expected in zip(
         jax.tree.leaves(exported.call(*operands())), jax.tree.leaves(jax.jit(f)(*operands()))
     ):

@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse import cpu
 from jsparse.linalg import direct, fill, iterative
 from jsparse.linalg.loops import chosen, redone_if
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, namespace
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.operation import Operation
+from jsparse.primitives.operation import Operation, Results
 from jsparse.primitives.settings import is_cpu
+from jsparse.primitives.site import Site
 from jsparse.storage import SparseArray
 from jsparse.storage.batch import is_host_data
 
@@ -69,15 +69,13 @@ def _on_host(transposed: bool, a: SparseArray, b: Array) -> tuple[Array, Array, 
 
 
 class _Solve(Operation):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        b, *leaves = operands
-        route = _on_host if params["at_hand"] else _iterated
+    def portable(
+        self, site: Site, b: Array, *leaves: Array, structure: Any, transposed: bool, at_hand: bool
+    ) -> Results:
+        route = _on_host if at_hand else _iterated
         with jax.default_matmul_precision("highest"):
-            results = route(params["transposed"], params["structure"].unflatten(leaves), b)
+            results = route(transposed, structure.unflatten(leaves), b)
         return [jnp.asarray(x) for x in results]
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        return 0
 
     def results(self, *operands: Any, **params: Any) -> Sequence[Any]:
         b = operands[0]

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from jsparse import cpu
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -17,9 +15,10 @@ from jsparse.primitives.arrays import (
     take,
     where,
 )
-from jsparse.primitives.operation import Fused, Operation
+from jsparse.primitives.operation import Fused, Operation, Results
 from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.search import find
+from jsparse.primitives.site import Site
 from jsparse.primitives.stream import Stream
 
 
@@ -32,7 +31,7 @@ def coiterate(
         Positions, keys, and for each slot of the result its slot in `a` and in `b`, or -1. There
         are as many slots as both have together for a union, and as the smaller has otherwise.
     """
-    positions, *keys, left, right = _coiterate(
+    positions, *keys, left, right = coiterate_op(
         a.positions, *a.keys, b.positions, *b.keys, union=union
     )
     return positions, tuple(keys), left, right
@@ -44,7 +43,7 @@ def merge_values(a: Stream, b: Stream, operation: str) -> Stream:
     The values have one dtype, and entry shapes that broadcast at equal rank.
     """
     structure = (a.positions, *a.keys, b.positions, *b.keys)
-    positions, *keys, values = _merge_values(*structure, a.values, b.values, operation=operation)
+    positions, *keys, values = merge_values_op(*structure, a.values, b.values, operation=operation)
     return Stream(positions, tuple(keys), values)
 
 
@@ -52,24 +51,25 @@ def _halves(structure: Sequence[Array]) -> tuple[Sequence[Array], Sequence[Array
     return structure[: len(structure) // 2], structure[len(structure) // 2 :]
 
 
-def _slots(structure: Sequence[Any], union: bool) -> int:
+def merged_slots(structure: Sequence[Any], union: bool) -> int:
+    """The slots of the result, given each stream's positions and keys."""
     sizes = [half[1].shape[0] for half in _halves(structure)]
     return int(sum(sizes) if union else min(sizes))
 
 
 class _Coiterate(Operation):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+    def portable(self, site: Site, *operands: Array, union: bool) -> Results:
         """Searches the smaller stream's entries in the larger; counting matches places all."""
         small, large = _halves(operands)
         swap = len(small[1]) > len(large[1])
         (positions, *keys), (other_positions, *other_keys) = (
             (large, small) if swap else (small, large)
         )
-        slots, own = _slots(operands, params["union"]), arange(len(keys[0]), *operands)
+        slots, own = merged_slots(operands, union), arange(len(keys[0]), *operands)
         dtype, ids = index_dtype(slots), expand(positions, len(own))
         at, found = find(other_positions, other_keys, ids, keys)
         matches = prefix_sums(found, dtype)
-        if params["union"]:
+        if union:
             place = where(ids >= 0, cast(own, dtype) + at - matches[:-1], -1)
             new_positions = _held(positions, len(own)) + _held(other_positions, len(other_keys[0]))
             new_positions = cast(new_positions, dtype) - take(matches, positions)
@@ -86,31 +86,16 @@ class _Coiterate(Operation):
         ]
         return [new_positions, *new_keys, *((theirs, mine) if swap else (mine, theirs))]
 
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return _launch(site, operands, [], "slots", params["union"])
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        return _slots(operands, True) if super().work(*operands) else 0
-
 
 class _MergeValues(Fused):
     n_values = 2
 
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+    def portable(self, site: Site, *operands: Array, operation: str) -> Results:
         *structure, a, b = operands
-        operation = params["operation"]
-        *pattern, left, right = _coiterate(*structure, union=operation != "multiply")
+        *pattern, left, right = coiterate_op(*structure, union=operation != "multiply")
         a, b = where(left >= 0, take(a, left)), where(right >= 0, take(b, right))
         with np.errstate(invalid="ignore", over="ignore"):
             return [*pattern, getattr(namespace(a, b), operation)(a, b)]
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        operation = params["operation"]
-        return _launch(site, operands[:-2], operands[-2:], operation, operation != "multiply")
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        suits = operands[-1].ndim == 1 and operands[-1].dtype in cpu.FLOATS
-        return _coiterate.work(*operands[:-2]) if suits else 0
 
 
 def _held(positions: Array, slots: int) -> Array:
@@ -118,24 +103,5 @@ def _held(positions: Array, slots: int) -> Array:
     return namespace(positions).clip(positions, 0, slots)
 
 
-def _launch(
-    site: cpu.Site, structure: Sequence[Array], values: Sequence[Array], operation: str, union: bool
-) -> Sequence[Array]:
-    slots, n_keys = _slots(structure, union), len(structure) // 2 - 1
-    index_dtype(slots)
-    parts = site.threads(4 * _slots(structure, True))
-    index = jax.ShapeDtypeStruct((slots,), np.int32)
-    cargo = [jax.ShapeDtypeStruct((slots,), values[0].dtype)] if values else [index, index]
-    results = [structure[0], *[index] * n_keys, *cargo, jax.ShapeDtypeStruct((parts, 3), np.int32)]
-    kernel = cpu.Kernel(
-        "coiterate.merge",
-        operation=operation,
-        union=union,
-        n_keys=n_keys,
-        dtype=cargo[0].dtype.name,
-    )
-    return cpu.launch(kernel, [*structure, *values], results, parts=parts, phases=2)[:-1]
-
-
-_coiterate = _Coiterate("coiterate")
-_merge_values = _MergeValues("merge_values")
+coiterate_op = _Coiterate("coiterate")
+merge_values_op = _MergeValues("merge_values")

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse import cpu
 from jsparse.primitives.arrays import Array, arange, scatter, take, where
 from jsparse.primitives.positions import expand, segment_count
 from jsparse.primitives.settings import is_cpu
+from jsparse.primitives.site import Site
 from jsparse.primitives.summing import add_by_id, sum_by_id
 
 # Elements in a loop's largest temporary: what a core's cache holds, or what fills an accelerator.
@@ -28,7 +28,7 @@ LANES, MOST_SLICES = 8, 64
 _MODES = {"add": (jnp.add, 0), "max": (jnp.maximum, -np.inf)}
 
 
-def chunk_size(site: cpu.Site, slots: int, footprint: int) -> int:
+def chunk_size(site: Site, slots: int, footprint: int) -> int:
     """How many entries to take at a time, if each needs `footprint` elements."""
     if footprint == 1 or not isinstance(slots * footprint, int):  # As large as the values.
         return slots
@@ -39,7 +39,7 @@ def chunk_size(site: cpu.Site, slots: int, footprint: int) -> int:
 def in_chunks(function: Callable[[int], Any], slots: int, footprint: int, least: int = 0) -> Any:
     """`function(chunk)`, where a loop is traced before it is known which platform will run it."""
     on_cpu, elsewhere = (
-        min(max(chunk_size(cpu.Site(on_cpu), slots, footprint), least), slots)
+        min(max(chunk_size(Site(on_cpu), slots, footprint), least), slots)
         for on_cpu in (is_cpu("cpu"), False)
     )
     if on_cpu == elsewhere:
@@ -47,7 +47,7 @@ def in_chunks(function: Callable[[int], Any], slots: int, footprint: int, least:
     return lax.platform_dependent(cpu=lambda: function(on_cpu), default=lambda: function(elsewhere))
 
 
-def pays(site: cpu.Site, positions: Array, slots: int, footprint: int, loose: bool) -> bool:
+def pays(site: Site, positions: Array, slots: int, footprint: int, loose: bool) -> bool:
     """Whether `fold` beats one scatter of `slots` times `footprint` elements, or one plain sum."""
     if loose or not (site.on_cpu and isinstance(positions.size * slots * footprint, int)):
         return False
@@ -55,7 +55,7 @@ def pays(site: cpu.Site, positions: Array, slots: int, footprint: int, loose: bo
 
 
 def fold(
-    site: cpu.Site,
+    site: Site,
     positions: Array,
     slots: int,
     terms: Callable[[Array, Array], Any],
@@ -97,7 +97,7 @@ def fold(
     return lax.fori_loop(0, -(-chunks // count), step, heads)
 
 
-def total(site: cpu.Site, x: Array, kept: int) -> Array:
+def total(site: Site, x: Array, kept: int) -> Array:
     """`x` summed over all but its first `kept` axes.
 
     On the CPU, XLA stores the operand of a reduction, but fuses that of a sum of slices.
@@ -112,7 +112,7 @@ def total(site: cpu.Site, x: Array, kept: int) -> Array:
     return functools.reduce(jnp.add, rest)
 
 
-def fold_values(site: cpu.Site, positions: Array, values: Array, mode: str, loose: bool) -> Array:
+def fold_values(site: Site, positions: Array, values: Array, mode: str, loose: bool) -> Array:
     """For each segment, the "add" or "max" of its slots' values."""
     if not pays(site, positions, len(values), math.prod(values.shape[1:]), loose):
         ids = expand(positions, len(values), loose=loose)

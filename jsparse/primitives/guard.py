@@ -5,6 +5,7 @@ flag, which keeps the check alive in any program that uses them or only their gr
 """
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,11 +15,14 @@ from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jsparse import cpu
 from jsparse.primitives import sharding, stopping
 from jsparse.primitives.arrays import Array, both, in_range, is_traced, namespace, to_host
 from jsparse.primitives.marks import poisoned
-from jsparse.primitives.settings import error_setting, is_cpu, kernel_setting
+from jsparse.primitives.settings import acting_platform, error_setting, kernel_setting
+
+# By platform, a back end's way to stop a program without Python, so that it can still be saved.
+# It takes a message, a flag and the message's numbers, and returns that flag, or None if it cannot.
+STOPS: dict[str, Callable[[str, Array, Sequence[Array]], Array | None]] = {}
 
 
 class Faults:
@@ -86,9 +90,9 @@ def _lower(ctx: Any, *values: Any, message: str, kernels: str, platform: str) ->
     axes = () if is_alone else stopping.manual_axes(ctx)
 
     def stop(ready: Array, *numbers: Array) -> Array:
-        # Unlike a callback, this lets a program be cached and saved.
-        if is_cpu(platform) and kernels != "portable" and cpu.can_fail():
-            return cpu.fail(message, ready, numbers)
+        own = None if kernels == "portable" else STOPS.get(acting_platform(platform))
+        if own and (stopped := own(message, ready, numbers)) is not None:
+            return stopped
         # A platform may swallow the error and go on, so nothing depends on the callback.
         io_callback(lambda _, *numbers: _raise(message, *numbers), None, ready, *numbers)
         return jnp.zeros((), bool)

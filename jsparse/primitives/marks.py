@@ -8,12 +8,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse import cpu
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -25,7 +23,8 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.folding import WORTH_COMPILING
-from jsparse.primitives.operation import Fused, Mapped, Operation
+from jsparse.primitives.operation import Fused, Mapped, Operation, Results
+from jsparse.primitives.site import Site
 
 SHARES = 8  # Of the keys, each of which a thread can search alone.
 
@@ -65,7 +64,7 @@ def has_bad_ends(
 def any_outside(keys: Array, count: Array, size: int) -> Array:
     """Whether any of the first `count` keys lies outside `0 .. size - 1`."""
     count = namespace(count).asarray(count, index_dtype(len(keys)))
-    return _any_outside(keys, count, size=size)[0].any()
+    return any_outside_op(keys, count, size=size)[0].any()
 
 
 def with_mark(positions: Array, marked: Array) -> Array:
@@ -79,8 +78,8 @@ def spoiled(flag: Array, buffer: Array, *, is_index: bool) -> Array:
     On the CPU this is done in place, so that a sound result is not read again.
     """
     if not (is_traced(flag) and is_traced(buffer)):
-        return _spoil.portable(cpu.Site(), flag, buffer, is_index=is_index)[0]
-    return _spoil(flag, buffer, is_index=is_index)[0]
+        return spoil_op.portable(Site(), flag, buffer, is_index=is_index)[0]
+    return spoil_op(flag, buffer, is_index=is_index)[0]
 
 
 def _marked(flag: Array, buffer: Array) -> Array:
@@ -91,9 +90,8 @@ def _marked(flag: Array, buffer: Array) -> Array:
 class _AnyOutside(Operation):
     """Returns an integer for each share, which is not 0 if it has such a key."""
 
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (keys, count), size = operands, params["size"]
-        xp = namespace(*operands)
+    def portable(self, site: Site, keys: Array, count: Array, *, size: int) -> Results:
+        xp = namespace(keys, count)
         if xp is np:
             keys = keys[: max(count, 0)]
             found = len(keys) and not in_range(np.array([keys.min(), keys.max()]), size).all()
@@ -108,27 +106,10 @@ class _AnyOutside(Operation):
             found = outside.any()
         return [xp.full(SHARES, found, np.int32)]
 
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        parts = min(site.threads(len(operands[0]) // 2), SHARES)
-        kernel, found = cpu.Kernel("marks.any_outside"), jax.ShapeDtypeStruct((SHARES,), np.int32)
-        return cpu.launch(kernel, operands, [found], parts=parts, sizes=[params["size"]])
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        keys = operands[0]
-        return keys.size if keys.dtype == np.int32 and not isinstance(keys, np.ndarray) else 0
-
 
 class _Spoil(Fused):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return [(_marked if params["is_index"] else poisoned)(*operands)]
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        kernel = cpu.Kernel("marks.spoil", dtype=operands[1].dtype.name)
-        return cpu.launch(kernel, operands, operands[1:], in_place=True)
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        dtypes = [np.int32] if params["is_index"] else cpu.FLOATS
-        return operands[1].size if operands[1].dtype in dtypes else 0
+    def portable(self, site: Site, flag: Array, buffer: Array, *, is_index: bool) -> Results:
+        return [(_marked if is_index else poisoned)(flag, buffer)]
 
     def result_spec(self, specs: Sequence[tuple], **params: Any) -> tuple:
         return specs[1]
@@ -140,5 +121,5 @@ class _Spoil(Fused):
         return super().batch([flag, buffer], [axes[0], axes[1] or 0], mapped=mapped, **params)
 
 
-_any_outside = _AnyOutside("any_outside")
-_spoil = _Spoil("spoil")
+any_outside_op = _AnyOutside("any_outside")
+spoil_op = _Spoil("spoil")

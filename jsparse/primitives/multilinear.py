@@ -7,7 +7,6 @@ from typing import Any
 import jax
 from jax.interpreters import ad
 
-from jsparse import cpu
 from jsparse.primitives.operation import Mapped, Operation
 from jsparse.primitives.sharding import like_operand
 
@@ -69,6 +68,3 @@ class Trilinear(Multilinear):
         roles = list(params["roles"])
         roles[k - 1], roles[2] = roles[2], roles[k - 1]
         return params | {"roles": tuple(roles)}
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        return super().work(*operands) if operands[-1].dtype in cpu.FLOATS else 0

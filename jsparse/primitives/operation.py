@@ -1,15 +1,14 @@
 """What all our primitives share: batching, sharding, and the choice between the lowerings.
 
 An operation is written for one batch member. `vmap` only records, in the parameter `mapped`,
-which operands gained a leading axis; so a shared pattern is never copied, and a CPU kernel gets
+which operands gained a leading axis; so a shared pattern is never copied, and a kernel gets
 all members in one call.
 """
 
 import functools
 import math
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,23 +17,35 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jsparse import cpu
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, on_host
 from jsparse.primitives.settings import acting_platform, is_cpu, kernel_setting
+from jsparse.primitives.site import Site
 
 Mapped: TypeAlias = tuple[tuple[bool, ...], ...]  # By batch axis, outermost first; by operand.
 Member: TypeAlias = Callable[..., Sequence[Array]]
-# Of XLA's client, the number of members, and one member's operands and parameters.
-Lowering: TypeAlias = Callable[..., Sequence[Array] | None]
+Results: TypeAlias = Sequence[Array]
 
 # Below this much work, "auto" neither waits for a kernel to compile nor would gain much from one.
 SMALL_TRACED = 4096
 SMALL_ON_HOST = 32768
 
 
+class Lowering(NamedTuple):
+    """A back end's way to compute one member's results.
+
+    Attributes:
+        run: Takes what `portable` takes. It may return None, and so leave the call to that.
+        work: Of the operands' shapes and dtypes and the parameters: roughly how many steps the
+            member takes, or 0 if no kernel suits them.
+    """
+
+    run: Callable[..., Results | None]
+    work: Callable[..., int]
+
+
 class Operation:
-    """A primitive over one member's arrays. Subclasses give the lowerings and any derivative.
+    """A primitive over one member's arrays. Subclasses give its definition and any derivative.
 
     Calling it with NumPy arrays alone runs it at once, with no XLA compilation.
     """
@@ -51,25 +62,19 @@ class Operation:
         self._lowerings: dict[str, Lowering] = {}
 
     def register(self, platform: str, lowering: Lowering) -> None:
-        """Adds a back end's lowering, which returns None for operands that it has no kernel for."""
+        """Adds a back end's lowering. That of "cpu" is also called with large NumPy arrays.
+
+        It is used for indices of 32 bits at most, where the operands lie on one device.
+        """
         self._lowerings[platform] = lowering
         rule = functools.partial(self._lower, platform=platform)
         mlir.register_lowering(self.primitive, rule, platform)
 
-    # What subclasses define. `site` says where the call runs; `params` are static.
+    # What subclasses define. `params` are static.
 
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+    def portable(self, site: Site, *operands: Any, **params: Any) -> Results:
         """The definition, in `jax.lax`."""
         raise TypeError(f"{self.primitive} has no definition")
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        """The same through CPU kernels."""
-        return self.portable(site, *operands, **params)
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        """Roughly how many steps one member takes; 0 where no kernel suits the operands."""
-        suits = all(x.dtype != np.int64 for x in operands)
-        return max(x.size for x in operands) if suits else 0
 
     def results(self, *operands: Any, **params: Any) -> Sequence[Any]:
         """The shapes and dtypes of one member's results."""
@@ -90,23 +95,19 @@ class Operation:
         choice = kernel_setting.value
         if not on_host(*operands):
             return self.bind(*operands, mapped=(), kernels=choice, **params)
-        native = _prefers_native(choice, self.work(*operands, **params), SMALL_ON_HOST)
-        return self._run(
-            native and _tries_cpu_kernels(choice), choice, cpu.Site(), *operands, **params
-        )
+        site, lowering = Site(), self._chosen("cpu", choice, SMALL_ON_HOST, operands, params)
+        found = lowering.run(site, *operands, **params) if lowering else None
+        return found or self.portable(site, *operands, **params)
 
-    def _run(
-        self, native: bool, choice: str, site: cpu.Site, *operands: Array, **params: Any
-    ) -> Sequence[Array]:
-        if native:
-            try:
-                cpu.require_llvm()
-                return self.native(site, *operands, **params)
-            except cpu.KernelError as error:
-                if choice == "native":
-                    raise
-                _do_without_kernels(error)
-        return self.portable(site, *operands, **params)
+    def _chosen(
+        self, platform: str, choice: str, least: float, operands: Sequence[Any], params: dict
+    ) -> Lowering | None:
+        """The platform's lowering, if it suits the operands and they give it the `least` work."""
+        lowering = self._lowerings.get(platform)
+        if not lowering or choice == "portable" or any(x.dtype == np.int64 for x in operands):
+            return None
+        work = lowering.work(*operands, **params)
+        return lowering if work and (choice == "native" or work >= least) else None
 
     def bind(self, *operands: Array, **params: Any) -> Sequence[Array]:
         """Binds the primitive itself, to operands that may have batch axes."""
@@ -135,26 +136,15 @@ class Operation:
         batch, members = split_axes([x.shape for x in ctx.avals_in], mapped)
         shapes = [jax.ShapeDtypeStruct(s, x.dtype) for s, x in zip(members, ctx.avals_in)]
         static = all(isinstance(n, int) for x in ctx.avals_in for n in x.shape)
-        site = cpu.Site(is_cpu(platform), math.prod(batch) if static else 1)
-        client = sharding.client_for(ctx, platform)
-        lowering = self._lowerings.get(acting_platform(platform)) if client else None
-        has_kernel = (
-            (site.on_cpu or lowering is not None)
-            and sharding.runs_here_alone(ctx)
-            and _prefers_native(kernels, site.members * self.work(*shapes, **params), SMALL_TRACED)
-        )
-        native = has_kernel and site.on_cpu and _tries_cpu_kernels(kernels)
+        client, lowering = sharding.client_for(ctx, platform), None
+        site = Site(is_cpu(platform), math.prod(batch) if static else 1, client)
+        if client and site.members and sharding.runs_here_alone(ctx):
+            least = SMALL_TRACED / site.members
+            lowering = self._chosen(acting_platform(platform), kernels, least, shapes, params)
 
-        def member(*operands: Array) -> Sequence[Array]:
-            if (
-                lowering
-                and has_kernel
-                and (found := lowering(client, site.members, *operands, **params))
-            ):
-                return found
-            # The barrier keeps XLA from folding index arithmetic on a frozen pattern, slowly.
-            operands = tuple(x if native else _opaque(x, site.members) for x in operands)
-            return self._run(native, kernels, site, *operands, **params)
+        def member(*operands: Array) -> Results:
+            found = lowering.run(site, *operands, **params) if lowering else None
+            return found or self.portable(site, *(_opaque(x, site) for x in operands), **params)
 
         def lowered(*operands: Array) -> Sequence[Array]:
             with kernel_setting(kernels):
@@ -175,12 +165,12 @@ class Fused(Operation):
     def __call__(self, *operands: Array, **params: Any) -> Sequence[Array]:
         structure = operands[: -self.n_values]
         if on_host(*structure) and not on_host(*operands):  # Keep the structure concrete.
-            return self.portable(cpu.Site(), *operands, **params)
+            return self.portable(Site(), *operands, **params)
         return super().__call__(*operands, **params)
 
     def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
         mapped, kernels = params.pop("mapped"), params.pop("kernels")
-        definition = over_members(functools.partial(self.portable, cpu.Site(), **params), mapped)
+        definition = over_members(functools.partial(self.portable, Site(), **params), mapped)
         structure, values = primals[: -self.n_values], primals[-self.n_values :]
         changes = [ad.instantiate_zeros(t) for t in tangents[-self.n_values :]]
         with kernel_setting(kernels):
@@ -213,36 +203,17 @@ def over_members(member: Member, mapped: Mapped) -> Member:
     return function
 
 
-def _opaque(x: Array, members: int) -> Array:
-    large = isinstance(x.size, int) and x.size * members > SMALL_TRACED  # Or no constant.
-    return lax.optimization_barrier(x) if x.dtype.kind == "i" and large else x
-
-
-def _prefers_native(choice: str, work: int, small: int) -> bool:
-    if choice == "portable" or not work:
-        return False
-    return choice == "native" or work >= small
-
-
-_kernel_errors: list[str] = []
-
-
-def _tries_cpu_kernels(choice: str) -> bool:
-    return choice == "native" or not _kernel_errors
-
-
-def _do_without_kernels(error: cpu.KernelError) -> None:
-    """Makes "auto" stop trying kernels, and warns the first time."""
-    message = f"jsparse cannot compile its CPU kernels, and uses jax.lax, which is slower: {error}"
-    _kernel_errors.append(message)
-    if _kernel_errors[0] is message:  # Several threads can fail at once.
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+def _opaque(x: Array, site: Site) -> Array:
+    """Keeps XLA from folding index arithmetic on a frozen pattern, which it does slowly."""
+    # A constant has no symbolic size.
+    is_large = isinstance(x.size, int) and x.size * site.members > SMALL_TRACED
+    return lax.optimization_barrier(x) if x.dtype.kind == "i" and is_large else x
 
 
 @functools.lru_cache(maxsize=1024)
 def _traced_results(operation: Operation, shapes: tuple, /, **params: Any) -> Sequence[Any]:
     with sharding.automatic():
-        return jax.eval_shape(functools.partial(operation.portable, cpu.Site(), **params), *shapes)
+        return jax.eval_shape(functools.partial(operation.portable, Site(), **params), *shapes)
 
 
 @functools.lru_cache(maxsize=1024)

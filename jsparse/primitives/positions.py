@@ -1,13 +1,10 @@
 """Positions: the bounds of segments of slots, made from counts and turned into segment ids."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax import lax
 
-from jsparse import cpu
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -18,7 +15,8 @@ from jsparse.primitives.arrays import (
     scatter,
     where,
 )
-from jsparse.primitives.operation import Operation
+from jsparse.primitives.operation import Operation, Results
+from jsparse.primitives.site import Site
 
 
 def expand(positions: Array, slots: int, *, loose: bool = False) -> Array:
@@ -33,7 +31,7 @@ def expand(positions: Array, slots: int, *, loose: bool = False) -> Array:
 def prefix_sums(counts: Array, dtype: Any = None) -> Array:
     """`[0, c0, c0 + c1, ...]` of integers or booleans: one longer than `counts`."""
     dtype = dtype or (index_dtype(len(counts)) if counts.dtype == bool else counts.dtype)
-    return _prefix_sums(counts, dtype=np.dtype(dtype))[0]
+    return prefix_sums_op(counts, dtype=np.dtype(dtype))[0]
 
 
 def segment_count(positions: Any, loose: bool) -> int:
@@ -47,8 +45,7 @@ def bounds(positions: Array, loose: bool) -> tuple[Array, Array]:
 
 
 class _Expand(Operation):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (positions,), slots, loose = operands, params["slots"], params["loose"]
+    def portable(self, site: Site, positions: Array, *, slots: int, loose: bool) -> Results:
         xp, segments = namespace(positions), segment_count(positions, loose)
         begin, end = bounds(positions, loose)
         slot, dtype = arange(slots, positions), index_dtype(segments)
@@ -70,43 +67,19 @@ class _Expand(Operation):
             where((slot >= begin[0]) & (slot < end[-1]), _running(site, cast(steps, dtype)), -1)
         ]
 
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        slots, loose = params["slots"], params["loose"]
-        return cpu.launch(
-            cpu.Kernel("positions.expand", loose=loose, lanes=cpu.lane_count(np.int32)),
-            operands,
-            [jax.ShapeDtypeStruct((slots,), np.int32)],
-            parts=1 if loose else site.parts(slots),
-        )
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        segments = segment_count(operands[0], params["loose"])
-        return params["slots"] if segments > 1 and super().work(*operands) else 0
-
 
 class _PrefixSums(Operation):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        sums = _running(site, cast(operands[0], params["dtype"]))
+    def portable(self, site: Site, counts: Array, *, dtype: np.dtype) -> Results:
+        sums = _running(site, cast(counts, dtype))
         return [namespace(sums).concatenate([np.zeros(1, sums.dtype), sums])]
 
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (counts,) = operands
-        kernel = cpu.Kernel("positions.add_up", dtype="uint8" if counts.dtype == bool else "int32")
-        return cpu.launch(
-            kernel, operands, [jax.ShapeDtypeStruct((len(counts) + 1,), params["dtype"])]
-        )
 
-    def work(self, *operands: Any, **params: Any) -> int:
-        suits = params["dtype"].itemsize == 4 and operands[0].dtype in (bool, params["dtype"])
-        return operands[0].size if suits else 0
-
-
-def _running(site: cpu.Site, x: Array) -> Array:
+def _running(site: Site, x: Array) -> Array:
     """`cumsum`. On the CPU, XLA's own takes twice as long as a scan, but compiles sooner."""
     if site.on_cpu and not on_host(x) and isinstance(x.size, int) and x.size >= 1 << 16:
         return lax.associative_scan(lax.add, x)
     return namespace(x).cumsum(x, dtype=x.dtype)
 
 
-_prefix_sums = _PrefixSums("prefix_sums")
+prefix_sums_op = _PrefixSums("prefix_sums")
 expand_op = _Expand("expand")

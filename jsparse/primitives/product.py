@@ -4,14 +4,10 @@ Its pattern is one primitive. Its values on a given pattern are another, which a
 gradients. Rows need be sorted and free of duplicates only in a pattern given for the result.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse import cpu
 from jsparse.primitives.arrays import (
     INT32_MAX,
     Array,
@@ -26,11 +22,12 @@ from jsparse.primitives.arrays import (
     where,
 )
 from jsparse.primitives.multilinear import Trilinear
-from jsparse.primitives.operation import Fused, Operation
+from jsparse.primitives.operation import Fused, Operation, Results
 from jsparse.primitives.order import order
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
 from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.search import find
+from jsparse.primitives.site import Site
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.primitives.summing import add_by_id
 
@@ -43,14 +40,14 @@ def product_pattern(a: Rows, b: Rows, *, columns: int, capacity: int | None) -> 
     Workspace grows with `columns`, so renumber the columns of a hypersparse `b` first. A capacity
     of None is exact, and needs concrete patterns.
     """
-    return Rows(*_pattern(*a, *b, columns=columns, capacity=_exact(a, b, columns, capacity)))
+    return Rows(*pattern_op(*a, *b, columns=columns, capacity=_exact(a, b, columns, capacity)))
 
 
 def product(a: Stream, b: Stream, *, columns: int, capacity: int | None) -> Stream:
     """`a @ b` for streams with one key and scalar values of one dtype; see `product_pattern`."""
     left, right = Rows(a.positions, *a.keys), Rows(b.positions, *b.keys)
     capacity = _exact(left, right, columns, capacity)
-    positions, found, values = _product(
+    positions, found, values = product_op(
         *left, *right, *_working(a.values, b.values), columns=columns, capacity=capacity
     )
     return Stream(positions, (found,), cast(values, a.values.dtype))
@@ -59,7 +56,7 @@ def product(a: Stream, b: Stream, *, columns: int, capacity: int | None) -> Stre
 def masked_product(a: Stream, b: Stream, mask: Rows, *, columns: int) -> Array:
     """The values of `a @ b` at the entries of a sorted pattern."""
     patterns = (a.positions, *a.keys, b.positions, *b.keys, *mask)
-    (values,) = _masked(
+    (values,) = masked_op(
         *patterns, *_working(a.values, b.values), columns=columns, roles=(LEFT, RIGHT, RESULT)
     )
     return cast(values, a.values.dtype)
@@ -78,25 +75,25 @@ def _exact(a: Rows, b: Rows, columns: int, capacity: int | None) -> int:
             "Pass capacity=, as in js.matmul(a, b, capacity=...), or a mask=."
         )
     with jax.ensure_compile_time_eval():
-        count = int(_pattern(*a, *b, columns=columns, capacity=0)[0][-1])
+        count = int(pattern_op(*a, *b, columns=columns, capacity=0)[0][-1])
     if count == INT32_MAX:
         raise ValueError(f"A product of sparse arrays holds {INT32_MAX - 1:,} entries at most.")
     return count
 
 
 class _Pattern(Operation):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+    def portable(self, site: Site, *operands: Array, columns: int, capacity: int) -> Results:
         """Sorts each chunk of pairs with the open row's so far, and emits the finished rows."""
-        a, b, capacity = Rows(*operands[:2]), Rows(*operands[2:]), params["capacity"]
+        a, b = Rows(*operands[:2]), Rows(*operands[2:])
         xp, rows = namespace(*operands), len(a.positions) - 1
-        kept = min(params["columns"], len(b.columns))
+        kept = min(columns, len(b.columns))
 
         def step(state: tuple[Array, ...], pairs: Pairs) -> tuple[Array, ...]:
             counts, found, total, open_row, open_columns = state
             row = xp.concatenate([open_row, pairs.row])
             column = xp.concatenate([open_columns, pairs.column])
             positions, (row, column), _ = order(
-                xp.minimum(row, 0), [row, column], row, segments=1, sizes=(rows, params["columns"])
+                xp.minimum(row, 0), [row, column], row, segments=1, sizes=(rows, columns)
             )
             starts = run_starts(positions, (row, column), len(row))
             done, still_open = starts & (row < pairs.next_row), starts & (row >= pairs.next_row)
@@ -121,57 +118,27 @@ class _Pattern(Operation):
         positions = prefix_sums(counts)
         return [where((positions >= 0) & (arange(rows + 1, total) < rows), positions, total), found]
 
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        columns, capacity = params["columns"], params["capacity"]
-        values = operands[4:]
-        dtype = values[0].dtype if values else np.dtype(np.float32)
-        parts, words, b = _parts(site, operands), columns // 32 + 1, Rows(*operands[2:4])
-        # After the result's columns: `b` in words, and each part's bitmaps and list of words.
-        shapes = [
-            (capacity,),
-            (len(b.positions),),
-            (len(b.columns), 2),
-            (parts, 2 * words + words // 32 + 64),
-        ]
-        results = [operands[0], *(jax.ShapeDtypeStruct(shape, np.int32) for shape in shapes)]
-        if values:
-            results += [
-                jax.ShapeDtypeStruct((capacity,), dtype),
-                _doubles((parts, 32 * words + 16), dtype),
-            ]
-        kernel = cpu.Kernel("product.multiply", dtype=dtype.name, valued=bool(values))
-        positions, found, _, _, _, *rest = cpu.launch(
-            kernel, operands, results, parts=parts, phases=3 + bool(capacity), sizes=[columns]
-        )
-        return [positions, found, *rest[:1]]
-
 
 class _Product(Fused):
     n_values = 2
 
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        pattern = _pattern(*operands[:4], **params)
+    def portable(self, site: Site, *operands: Array, columns: int, capacity: int) -> Results:
+        pattern = pattern_op(*operands[:4], columns=columns, capacity=capacity)
         roles = (LEFT, RIGHT, RESULT)
         return [
             *pattern,
-            *_masked(
-                *operands[:4], *pattern, *operands[4:], columns=params["columns"], roles=roles
-            ),
+            *masked_op(*operands[:4], *pattern, *operands[4:], columns=columns, roles=roles),
         ]
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return _pattern.native(site, *operands, **params)
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        return super().work(*operands) if operands[-1].dtype in cpu.FLOATS else 0
 
 
 class _Masked(Trilinear):
     """Over the triples of slots `a[i, k], b[k, j], c[i, j]`."""
 
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
+    def portable(
+        self, site: Site, *operands: Array, columns: int, roles: tuple[int, ...]
+    ) -> Results:
         a, b, c = (Rows(*operands[k : k + 2]) for k in (0, 2, 4))
-        (x, y), (first, second, out) = operands[6:], params["roles"]
+        (x, y), (first, second, out) = operands[6:], roles
 
         def step(sums: Array, pairs: Pairs) -> Array:
             slot, found = find(c.positions, [c.columns], pairs.row, [pairs.column])
@@ -188,30 +155,7 @@ class _Masked(Trilinear):
         sums = namespace(*operands).zeros(len((a, b, c)[out].columns), x.dtype)
         return [fold_pairs(a, b, step, sums)]
 
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        first, second, out = params["roles"]
-        parts = 1 if out == RIGHT else _parts(site, operands)  # Any row may add to any of `b`'s.
-        results = [
-            jax.ShapeDtypeStruct(operands[2 * out + 1].shape, operands[-1].dtype),
-            jax.ShapeDtypeStruct((parts, params["columns"]), np.int32),
-            _doubles(operands[2 * out + 1].shape, operands[-1].dtype),
-        ]
-        kernel = cpu.Kernel(
-            "product.masked", dtype=operands[-1].dtype.name, first=first, second=second
-        )
-        return cpu.launch(kernel, operands, results, parts=parts, phases=3)[:1]
 
-
-def _doubles(shape: tuple[int, ...], dtype: np.dtype) -> jax.ShapeDtypeStruct:
-    """Room for float64 of this shape, in a buffer of `dtype`."""
-    return jax.ShapeDtypeStruct((*shape, 8 // dtype.itemsize), dtype)
-
-
-def _parts(site: cpu.Site, operands: Sequence[Array]) -> int:
-    """Each part has a workspace of its own."""
-    return site.threads(len(operands[1]) * (1 + 4 * len(operands[3]) // len(operands[2])))
-
-
-_pattern = _Pattern("product_pattern")
-_product = _Product("product")
-_masked = _Masked("masked_product")
+pattern_op = _Pattern("product_pattern")
+product_op = _Product("product")
+masked_op = _Masked("masked_product")

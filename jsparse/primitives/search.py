@@ -1,20 +1,19 @@
 """Binary search for tuples of keys, every query at once."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from jax import lax
 
-from jsparse import cpu
-from jsparse.primitives.arrays import Array, cast, namespace, on_host, take, where
-from jsparse.primitives.operation import Operation
+from jsparse.primitives.arrays import Array, cast, namespace, take, where
+from jsparse.primitives.operation import Operation, Results
+from jsparse.primitives.site import Site
 
 
 def lower_bound(keys: Sequence[Array], begin: Array, end: Array, queries: Sequence[Array]) -> Array:
     """For each query, the first slot of its `begin .. end` whose keys are not less than it."""
     dtype = np.result_type(*(x.dtype for x in (*keys, *queries)))
-    return _search(begin, end, *(cast(x, dtype) for x in (*queries, *keys)))[0]
+    return search_op(begin, end, *(cast(x, dtype) for x in (*queries, *keys)))[0]
 
 
 def find(
@@ -42,10 +41,10 @@ def find_between(
 
 
 class _Search(Operation):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        begin, end, *rest = operands
+    def portable(self, site: Site, begin: Array, end: Array, *rest: Array) -> Results:
+        """The rest are the queries' arrays, and then as many of keys."""
         queries, keys = rest[: len(rest) // 2], rest[len(rest) // 2 :]
-        xp = namespace(*operands)
+        xp = namespace(begin, end, *rest)
 
         def unsettled(window: tuple[Array, Array]) -> Array:
             return xp.any(window[0] < window[1])
@@ -61,18 +60,11 @@ class _Search(Operation):
 
         low = xp.clip(begin, 0, len(keys[0]))
         window = (low, xp.clip(end, low, len(keys[0])))
-        if not on_host(*operands):
+        if xp is not np:
             return [lax.while_loop(unsettled, halve, window)[0]]
         while unsettled(window):
             window = halve(window)
         return [window[0]]
 
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        kernel = cpu.Kernel("search.lower_bound", n_keys=len(operands) // 2 - 1)
-        return cpu.launch(kernel, operands, operands[:1], parts=site.parts(8 * len(operands[0])))
 
-    def work(self, *operands: Any, **params: Any) -> int:
-        return 8 * operands[0].size if super().work(*operands) else 0
-
-
-_search = _Search("search")
+search_op = _Search("search")

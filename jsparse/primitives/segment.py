@@ -1,8 +1,7 @@
 """Reductions within segments handed back to every slot. Broken positions give NaN."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse import cpu
 from jsparse.primitives.arrays import Array, scatter, take, where
 from jsparse.primitives.contraction.primitive import sum_by_key, take_by_key
 from jsparse.primitives.folding import fold_values
 from jsparse.primitives.marks import has_bad_ends, nan_if
 from jsparse.primitives.multilinear import Multilinear
-from jsparse.primitives.operation import Fused, Operation
+from jsparse.primitives.operation import Fused, Operation, Results
 from jsparse.primitives.positions import expand
+from jsparse.primitives.site import Site
 
 
 def segment_sums(positions: Array, values: Array, *, loose: bool = False) -> jax.Array:
@@ -27,7 +26,7 @@ def segment_sums(positions: Array, values: Array, *, loose: bool = False) -> jax
 
 def largest_of_segments(positions: Array, values: Array) -> jax.Array:
     """For each segment of float scalars, its maximum or NaN; `-inf` if empty. No derivative."""
-    return _largest(positions, jnp.asarray(lax.stop_gradient(values)))[0]
+    return largest_op(positions, jnp.asarray(lax.stop_gradient(values)))[0]
 
 
 def segment_maxima(positions: Array, values: Array, *, loose: bool = False) -> jax.Array:
@@ -72,14 +71,6 @@ def by_ids(ids: Array, count: int, mode: str, values: Array) -> Array:
     return take(scatter(count, ids, values, mode, -np.inf), ids)
 
 
-class _OnSegments(Operation):
-    """Takes positions, and floats for the slots."""
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        suits = super().work(*operands) and operands[0].size and operands[1].dtype in cpu.FLOATS
-        return operands[1].size if suits else 0
-
-
 def spread_by(
     fold: Callable[[Array, str], Array], positions: Array, *values: Array, loose: bool, mode: str
 ) -> Array:
@@ -100,26 +91,12 @@ def spread_by(
     return nan_if(has_bad_ends(positions, len(ids), loose=loose), result)
 
 
-class _Spread(_OnSegments):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        fold = functools.partial(fold_values, site, operands[0], loose=params["loose"])
-        return [spread_by(fold, *operands, **params)]
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (positions, values, *_), loose, mode = operands, params["loose"], params["mode"]
-        width = math.prod(values.shape[1:])
-        (tile, tiles), name = cpu.tiling(width, values.dtype), "segment.spread_rows"
-        if width == 1:
-            tile = {"dtype": tile["dtype"], "lanes": cpu.lane_count(values.dtype)}
-            name = "segment.spread"
-        return cpu.launch(
-            cpu.Kernel(name, **tile, step=1 + loose, mode=mode),
-            operands,
-            [values],
-            parts=site.parts(values.size + len(positions)),
-            phases=1 + loose,
-            sizes=[width, tiles],
-        )
+class _Spread(Operation):
+    def portable(
+        self, site: Site, positions: Array, *values: Array, loose: bool, mode: str
+    ) -> Results:
+        fold = functools.partial(fold_values, site, positions, loose=loose)
+        return [spread_by(fold, positions, *values, loose=loose, mode=mode)]
 
 
 class _Sums(_Spread, Multilinear):
@@ -132,22 +109,12 @@ class _Slope(_Spread, Fused, Multilinear):
     n_values = 2
 
 
-class _Largest(_OnSegments):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return [fold_values(site, operands[0], operands[1], "max", False)]
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        positions, values = operands
-        kernel = cpu.Kernel(
-            "vector.maxima", dtype=values.dtype.name, lanes=cpu.lane_count(values.dtype)
-        )
-        result = jax.ShapeDtypeStruct((len(positions) - 1,), values.dtype)
-        return cpu.launch(
-            kernel, operands, [result], parts=site.parts(len(values) + len(positions))
-        )
+class _Largest(Operation):
+    def portable(self, site: Site, positions: Array, values: Array) -> Results:
+        return [fold_values(site, positions, values, "max", False)]
 
 
-_largest = _Largest("largest")
+largest_op = _Largest("largest")
 _slope = _Slope("softmax_slope")
 _maxima = _Spread("segment_maxima")
 _softmax = _Spread("segment_softmax")

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse import cpu
 from jsparse.primitives.arrays import (
     INT32_MAX,
     Array,
@@ -26,12 +25,13 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.folding import chunk_size, in_chunks
 from jsparse.primitives.marks import any_outside, has_bad_ends, nan_if
 from jsparse.primitives.multilinear import Trilinear
-from jsparse.primitives.operation import Operation
+from jsparse.primitives.operation import Operation, Results
 from jsparse.primitives.positions import expand
+from jsparse.primitives.site import Site
 from jsparse.primitives.summing import LONG, sum_by_id
 
 Combine = Callable[[Array, Array], Array]
-KERNELS = {jnp.multiply: "multiply", jnp.add: "add"}
+KERNELS: dict[Combine, str] = {jnp.multiply: "multiply", jnp.add: "add"}
 VALUES, DENSE, RESULT = range(3)
 
 
@@ -45,7 +45,7 @@ def winners(
     """
     operands = (positions, columns, *lax.stop_gradient((jnp.asarray(values), jnp.asarray(x))))
     if combine in KERNELS:
-        return _winners(*operands, combine=combine, mode=mode)
+        return winners_op(*operands, combine=combine, mode=mode)
     # Any other function may close over traced arrays, which a primitive's parameter cannot.
     search = functools.partial(_search, *operands, combine, mode)
     return in_chunks(search, len(columns), x.shape[1])
@@ -62,7 +62,7 @@ def best_product(
 @best_product.defjvp
 def _best_product_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     _, *pattern, values, x = primals
-    picked = functools.partial(_picked, *pattern, x_rows=len(x), roles=(VALUES, DENSE, RESULT))
+    picked = functools.partial(picked_op, *pattern, x_rows=len(x), roles=(VALUES, DENSE, RESULT))
     return best_product(*primals), picked(tangents[-2], x)[0] + picked(values, tangents[-1])[0]
 
 
@@ -134,35 +134,19 @@ def _search(
 
 
 class _Winners(Operation):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        positions, columns, values, x = operands
+    def portable(
+        self,
+        site: Site,
+        positions: Array,
+        columns: Array,
+        values: Array,
+        x: Array,
+        *,
+        combine: Combine,
+        mode: str,
+    ) -> Results:
         chunk = chunk_size(site, len(columns), x.shape[1])
-        return _search(positions, columns, values, x, params["combine"], params["mode"], chunk)
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        positions, columns, _, x = operands
-        width = x.shape[1]
-        tile, tiles = cpu.tiling(width, x.dtype, copies=2)
-        kernel = cpu.Kernel(
-            "winners.search",
-            **tile,
-            combine=KERNELS[params["combine"]],
-            maximum=params["mode"] == "max",
-            far=cpu.caching(len(x), width * x.dtype.itemsize, len(columns) / len(x), 0)[0]
-            != "none",
-        )
-        results = [
-            jax.ShapeDtypeStruct((len(positions) - 1, width), t) for t in (x.dtype, np.int32)
-        ]
-        parts = site.parts((len(columns) + len(positions)) * (1 + width // 8))
-        return cpu.launch(kernel, operands, results, parts=parts, sizes=[width, tiles])
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        _, columns, values, x = operands
-        suits = (
-            super().work(*operands) and values.dtype == x.dtype and x.dtype in cpu.FLOATS and x.size
-        )
-        return columns.size * x.shape[1] if suits else 0
+        return _search(positions, columns, values, x, combine, mode, chunk)
 
 
 class _Picked(Trilinear):
@@ -173,47 +157,38 @@ class _Picked(Trilinear):
         shapes = (columns.shape, (params["x_rows"], slots.shape[1]), slots.shape)
         return [jax.ShapeDtypeStruct(shapes[params["roles"][2]], operands[-1].dtype)]
 
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        (positions, slots, columns, *factors), (*roles, out) = operands, params["roles"]
-        places = (slots, places_in((params["x_rows"], slots.shape[1]), slots, columns))
+    def portable(
+        self,
+        site: Site,
+        positions: Array,
+        slots: Array,
+        columns: Array,
+        *factors: Array,
+        x_rows: int,
+        roles: tuple[int, ...],
+    ) -> Results:
+        out = roles[2]
+        places = (slots, places_in((x_rows, slots.shape[1]), slots, columns))
         a, b = (
             x if role == RESULT else take(x.reshape(-1), places[role])
-            for x, role in zip(factors, roles)
+            for x, role in zip(factors, roles[:2])
         )
-        (result,) = self.results(*operands, **params)
+        (result,) = self.results(positions, slots, columns, *factors, x_rows=x_rows, roles=roles)
         broken = has_bad_ends(positions, len(columns))
         if out == RESULT:
             return [nan_if(broken, where(slots >= 0, a * b))]
         ids, terms = where(slots >= 0, places[out], -1).reshape(-1), (a * b).reshape(-1)
-        if self._is_long(slots, **params):
+        if is_long(slots, x_rows, roles):
             sums = sum_by_id(result.size, ids, terms)
         else:
             sums = scatter(result.size, ids, terms, "add")
         return [nan_if(broken, sums.reshape(result.shape))]
 
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        slots, (first, second, out) = operands[1], params["roles"]
-        tile, tiles = cpu.tiling(slots.shape[1], operands[-1].dtype, copies=2)
-        parts = site.parts(slots.size)
-        if out == DENSE:  # Every stripe would go through all the winners of a long segment.
-            parts = site.threads(slots.size) if 2 * len(operands[2]) < slots.size else 1
-        return cpu.launch(
-            cpu.Kernel("winners.picked", **tile, first=first, second=second),
-            operands,
-            self.results(*operands, **params),
-            parts=parts,
-            phases=1 + (out != DENSE),
-            sizes=[slots.shape[1], params["x_rows"], tiles],
-        )
 
-    def work(self, *operands: Any, **params: Any) -> int:
-        slots = operands[1]
-        return super().work(*operands) if slots.size and not self._is_long(slots, **params) else 0
-
-    def _is_long(self, slots: Any, *, x_rows: int, roles: tuple[int, ...], **_: Any) -> bool:
-        """Whether each place in `x` sums thousands of winners, on average."""
-        return roles[2] == DENSE and slots.shape[0] > LONG * x_rows
+def is_long(slots: Any, x_rows: int, roles: tuple[int, ...]) -> bool:
+    """Whether the result is `x`'s gradient, and each place sums thousands of winners on average."""
+    return roles[2] == DENSE and slots.shape[0] > LONG * x_rows
 
 
-_winners = _Winners("winners")
-_picked = _Picked("picked")
+winners_op = _Winners("winners")
+picked_op = _Picked("picked")

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jsparse import cpu
 from jsparse.primitives import folding, summing
 from jsparse.primitives.arrays import Array, arange, both, in_range, index_dtype, take, where
 from jsparse.primitives.contraction import expanded
@@ -17,12 +16,13 @@ from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, aligned, w
 from jsparse.primitives.marks import nan_if
 from jsparse.primitives.positions import bounds, expand
 from jsparse.primitives.sharding import in_every_member
+from jsparse.primitives.site import Site
 
 BIN = ENTRY - 1  # Beside the accesses: where each slot adds to in a long sum.
 
 
 def contract(
-    site: cpu.Site, spec: Spec, positions: Array, keys: Sequence[Array], operands: Sequence[Array]
+    site: Site, spec: Spec, positions: Array, keys: Sequence[Array], operands: Sequence[Array]
 ) -> Array:
     """One member's result."""
     terms, shapes = (*spec.operands, spec.out), [x.shape for x in operands] + [spec.out_shape]
@@ -54,7 +54,7 @@ def contract(
 
 
 def _in_chunks(
-    site: cpu.Site,
+    site: Site,
     spec: Spec,
     positions: Array,
     keys: Sequence[Array],
@@ -113,7 +113,7 @@ def _in_chunks(
 
 
 def _by_segment(
-    site: cpu.Site,
+    site: Site,
     spec: Spec,
     positions: Array,
     keys: Sequence[Array],
@@ -134,7 +134,7 @@ def _by_segment(
     return folding.fold_values(site, positions, terms(None, None), "add", False) + blank
 
 
-def _products(site: cpu.Site, read: Sequence[Array], spec: Spec) -> Array:
+def _products(site: Site, read: Sequence[Array], spec: Spec) -> Array:
     """Each entry's contribution, `[chunk, *features of the result]`."""
     labels = [term.labels for term in spec.operands]
     present = [label for label in spec.out.labels if any(label in own for own in labels)]

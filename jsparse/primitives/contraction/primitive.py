@@ -1,5 +1,6 @@
 """The contraction primitive: SpMV, SpMM, SDDMM, MTTKRP, sums, blocks and heads."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse import cpu
 from jsparse.primitives.arrays import Array, accumulator, cast, index_dtype, is_traced, take
-from jsparse.primitives.contraction import native, portable
+from jsparse.primitives.contraction import portable
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.contraction.spec import ENTRY, Spec, Term
 from jsparse.primitives.multilinear import Multilinear
-from jsparse.primitives.operation import Mapped
+from jsparse.primitives.operation import Mapped, Results
+from jsparse.primitives.site import Site
 from jsparse.primitives.summing import can_drift
 
 
@@ -76,20 +77,8 @@ def _take_often_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 class _Contract(Multilinear):
-    def portable(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return [portable.contract(site, params["spec"], *parted(operands, params["spec"]))]
-
-    def native(self, site: cpu.Site, *operands: Array, **params: Any) -> Sequence[Array]:
-        return [native.contract(site, params["spec"], *parted(operands, params["spec"]))]
-
-    def work(self, *operands: Any, **params: Any) -> int:
-        spec = params["spec"]
-        dense = parted(operands, spec)[2]
-        sizes = spec.feature_sizes([x.shape for x in dense])
-        suits = (
-            super().work(*operands) and dense[0].dtype.kind in "fc" and all(x.size for x in dense)
-        )
-        return spec.slots * int(np.prod(list(sizes.values()))) if suits and spec.out_shape[0] else 0
+    def portable(self, site: Site, *operands: Array, spec: Spec) -> Results:
+        return [portable.contract(site, spec, *parted(operands, spec))]
 
     def results(self, *operands: Any, **params: Any) -> Sequence[Any]:
         return [jax.ShapeDtypeStruct(params["spec"].out_shape, operands[-1].dtype)]
@@ -136,6 +125,14 @@ class _Contract(Multilinear):
             out_shape=(spec.out_shape[0], size, *spec.out_shape[1:]),
         )
         return self.bind(*operands, mapped=mapped, **params), [1 + len(mapped)]
+
+
+def float_work(*operands: Any, spec: Spec) -> int:
+    """The products that a floating contraction takes; 0 for any other, or if a term is empty."""
+    dense = parted(operands, spec)[2]
+    sizes = spec.feature_sizes([x.shape for x in dense])
+    suits = dense[0].dtype.kind in "fc" and all(x.size for x in dense) and spec.out_shape[0]
+    return spec.slots * math.prod(sizes.values()) if suits else 0
 
 
 def parted(operands: Sequence[Any], spec: Spec) -> tuple[Any, Sequence[Any], Sequence[Any]]:

@@ -1,0 +1,12 @@
+"""For each primitive, which kernel its operands need and how they are laid out for it."""
+
+from jsparse.backends.cpu.lowerings import (  # noqa: F401
+    checks,
+    coiterate,
+    contraction,
+    positions,
+    segments,
+    sort,
+    spgemm,
+    winners,
+)
