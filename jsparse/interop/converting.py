@@ -14,7 +14,6 @@ from jsparse.interop.scipy_sparse import read_scipy
 from jsparse.interop.sources import Source
 from jsparse.interop.torch_sparse import read_torch
 from jsparse.ops import map_linear
-from jsparse.ops.building.construct import from_dense
 from jsparse.ops.inputs import as_values, dtype_for, widened
 from jsparse.primitives.arrays import (
     accumulator,
@@ -29,7 +28,8 @@ from jsparse.primitives.arrays import (
 )
 from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import SparseArray, convert, layout_of, without_duplicates
-from jsparse.storage.convert import target_encoding
+from jsparse.storage.dense import from_dense
+from jsparse.storage.encodings import target_encoding
 from jsparse.storage.layout import Shape
 from jsparse.storage.seal import as_capacity
 

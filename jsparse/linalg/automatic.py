@@ -20,7 +20,7 @@ from jsparse.primitives.operation import Operation, Results
 from jsparse.primitives.settings import is_cpu
 from jsparse.primitives.site import Site
 from jsparse.storage import SparseArray
-from jsparse.storage.batch import is_host_data
+from jsparse.storage.members import is_host_data
 
 DECLINED = np.int32(direct.Status.DECLINED)
 

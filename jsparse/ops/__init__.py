@@ -1,9 +1,7 @@
-"""The operations, one file per family."""
+"""The operations, a folder for each family. The import linter checks the folders' order."""
 
 from jsparse.ops.building.assembly import assemble
 from jsparse.ops.building.construct import ell, eye, from_coords, zeros
-from jsparse.ops.building.diagonals import diagonal, diags
-from jsparse.ops.building.randomness import random
 from jsparse.ops.building.stacking import stack
 from jsparse.ops.converting.conversion import (
     asformat,
@@ -21,6 +19,7 @@ from jsparse.ops.indexing.at import At
 from jsparse.ops.indexing.getitem import getitem
 from jsparse.ops.indexing.views import slice
 from jsparse.ops.patterns.pruning import top_k
+from jsparse.ops.patterns.randomness import random
 from jsparse.ops.patterns.regrowth import regrow
 from jsparse.ops.patterns.selection import eliminate_zeros, select, tril, triu
 from jsparse.ops.pointwise.arithmetic import (
@@ -45,6 +44,7 @@ from jsparse.ops.products.matmul import matmul, sddmm
 from jsparse.ops.reducing import reductions
 from jsparse.ops.reducing.reductions import reduce
 from jsparse.ops.reducing.softmaxes import log_softmax, logsumexp, softmax
+from jsparse.ops.shapes.diagonals import diagonal, diags
 from jsparse.ops.shapes.joining import block_diag, concatenate, kron
 from jsparse.ops.shapes.padding import pad
 from jsparse.ops.shapes.reshaping import (

@@ -3,18 +3,15 @@
 from jsparse.storage import exporting  # noqa: F401
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import per_member, walk_all
-from jsparse.storage.convert import (
-    build,
-    build_whole,
-    convert,
-    coo_encoding,
-    unview,
-    without_duplicates,
-)
-from jsparse.storage.entries import Entries, spread, walk
+from jsparse.storage.build import build, build_whole
+from jsparse.storage.canonical import unview, without_duplicates
+from jsparse.storage.convert import convert
+from jsparse.storage.encodings import coo_encoding
+from jsparse.storage.entries import Entries
 from jsparse.storage.layout import Layout, layout_of
 from jsparse.storage.pack import pack
 from jsparse.storage.pattern import FrozenPattern, Pattern
+from jsparse.storage.walk import spread, walk
 
 __all__ = [
     "Entries",

@@ -2,31 +2,22 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import (
-    Array,
-    arange,
-    fit,
-    is_traced,
-    namespace,
-    on_host,
-    to_device,
-    to_host,
-    unravel,
-)
+from jsparse.primitives.arrays import Array, arange, fit, to_device, to_host, unravel
 from jsparse.storage.array import SparseArray
-from jsparse.storage.entries import Entries, walk
+from jsparse.storage.entries import Entries
 from jsparse.storage.layout import Layout, Shape
 from jsparse.storage.levels import LEVEL_TYPES
 from jsparse.storage.marks import Dimensions, inheriting
+from jsparse.storage.members import is_host_data, members, stack_leaves, vmap_members
 from jsparse.storage.pack import level_room
 from jsparse.storage.pattern import Pattern
+from jsparse.storage.walk import walk
 
 
 def per_member(
@@ -53,52 +44,13 @@ def per_member(
     function = inheriting(function, values=values, reads=reads) if inherit else function
     if n_batch is None:
         n_batch = max(x.n_batch for x in operands if isinstance(x, SparseArray))
-    if not (n_batch or is_traced(*jax.tree.leaves(operands))):
-        return to_device(function(*operands))
-    return to_device(sharding.call_on_mesh(lambda x: _mapped(function, x, n_batch), operands))
+    return vmap_members(function, operands, n_batch)
 
 
 def inherited_by_elements(a: SparseArray, x: Array) -> Array:
     """A dense result that `a` broadcasts to, spoiled wherever it comes from a broken member."""
     lead = x.ndim - len(a.layout.shape)
     return per_member(lambda _, x: x, a, x, n_batch=lead, values=True)
-
-
-def _mapped(function: Callable[..., Any], operands: Sequence[Any], depth: int) -> Any:
-    if not depth:
-        return function(*operands)
-    sizes = [_leading_size(x, depth) for x in operands]
-    distinct = {n for n in sizes if n is not None}
-    if len(distinct - {1}) > 1:
-        raise ValueError(f"batch axes of sizes {sorted(distinct - {1})} do not broadcast.")
-    size = next(iter(distinct - {1}), 1)
-    axes = tuple(0 if n == size else None for n in sizes)
-    operands = [
-        x if n in (None, size) else jax.tree.map(lambda leaf: leaf[0], x)
-        for x, n in zip(operands, sizes)
-    ]
-    split = sharding.split_alike([x if n == size else None for x, n in zip(operands, sizes)])
-    operands = [new if n == size else x for new, x, n in zip(split, operands, sizes)]
-    return jax.vmap(lambda *members: _mapped(function, members, depth - 1), axes)(*operands)
-
-
-def _leading_size(x: Any, depth: int) -> int | None:
-    if isinstance(x, SparseArray):
-        return x.buffer.shape[0] if x.n_batch == depth else None
-    return next((leaf.shape[0] for leaf in jax.tree.leaves(x)), None)
-
-
-def is_host_data(*trees: Any) -> bool:
-    """Whether every leaf is concrete and on one CPU, so that NumPy can work on it."""
-    return on_host(*map(to_host, jax.tree.leaves(trees)))
-
-
-def members(tree: Any, batch_shape: Shape) -> Iterator[Any]:
-    """The members of a pytree with these leading axes, in row-major order."""
-    leaves, structure = jax.tree.flatten(tree)
-    leaves = [to_host(leaf) for leaf in leaves]
-    for index in np.ndindex(batch_shape):
-        yield jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
 
 
 def per_host_member(
@@ -108,16 +60,6 @@ def per_host_member(
     if not (math.prod(batch_shape) and is_host_data(tree)):
         return None
     return list(map(inheriting(function) if inherit else function, members(tree, batch_shape)))
-
-
-def stack_leaves(trees: Sequence[Any], batch_shape: Shape) -> Any:
-    """Pytrees of equal structure as one, with `batch_shape` before every leaf's axes."""
-
-    def stacked(*leaves: Array) -> Array:
-        leaves = tuple(map(to_host, leaves))
-        return namespace(*leaves).stack(leaves).reshape(batch_shape + leaves[0].shape)
-
-    return jax.tree.map(stacked, *trees) if batch_shape else trees[0]
 
 
 def map_to_arrays(function: Callable[..., Any], a: SparseArray, *, inherit: bool = True) -> Any:

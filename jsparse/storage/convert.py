@@ -1,98 +1,24 @@
-"""From any format to any other, and from an operation's entries to its result."""
+"""From any format to any other, with or without batch levels."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from jsparse.encoding import Encoding, FormatLike, Level, format_name, resolve_format
+from jsparse.encoding import Encoding
 from jsparse.primitives.arrays import Array, arange, on_host, ravel, take, to_device, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
-from jsparse.primitives.placement import placed
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import join, map_to_sparse, per_member, walk_all
-from jsparse.storage.entries import Entries, walk
-from jsparse.storage.layout import Layout, check_positions, has_one_child, layout_of
+from jsparse.storage.blocks import from_grid, same_blocks
+from jsparse.storage.entries import Entries
+from jsparse.storage.layout import Layout, check_positions, layout_of
 from jsparse.storage.marks import inherited
 from jsparse.storage.pack import pack
-from jsparse.storage.seal import as_capacity, check_capacity
-
-
-@placed
-def build(
-    name: str,
-    make: Callable[..., Entries],
-    *operands: Any,
-    like: SparseArray | None = None,
-    format: FormatLike = None,
-    capacity: int | None = None,
-    bound: int | None = None,
-) -> SparseArray:
-    """The sparse result of an operation that is written for one member.
-
-    Args:
-        name: The operation's, for errors.
-        make: Takes the operands' members, as `per_member` gives them, and returns the entries.
-        operands: Sparse arrays, and dense ones that have the batch axes.
-        like: The array whose format the result takes where it fits; by default the first operand.
-        format: The user's format for the whole result, if any.
-        capacity: The user's capacity, if any.
-        bound: As for `pack`, valid for the format of `like`.
-    """
-    like, capacity = operands[0] if like is None else like, as_capacity(capacity)
-    n_batch = max(x.n_batch for x in operands if isinstance(x, SparseArray))
-    rebatched: list[Encoding] = []
-
-    def member(*operands: Any) -> SparseArray:
-        entries, faults = make(*operands), Faults(name)
-        ndim = len(entries.shape)
-        if format is None:
-            encoding = result_encoding(like.layout, ndim, entries.features)
-            same = encoding.levels == like.layout.levels
-            return pack(
-                entries,
-                encoding,
-                capacity,
-                faults=faults,
-                widen=True,
-                bound=bound if same else None,
-            )
-        target = target_encoding(format, n_batch + ndim, n_batch, entries.features)
-        target.check_tensor((0,) * (n_batch + ndim), entries.values.dtype)
-        if target.n_batch == n_batch:
-            return pack(entries, target.member(), capacity, faults=faults)
-        rebatched.append(target)
-        return pack(entries, coo_encoding(ndim, entries.features), faults=faults)
-
-    result = per_member(member, *operands)
-    return convert(result, rebatched[0], capacity, name=name) if rebatched else result
-
-
-def build_whole(
-    name: str,
-    entries: Entries,
-    *operands: Any,
-    like: SparseArray,
-    n_batch: int = 0,
-    format: FormatLike = None,
-    capacity: int | None = None,
-) -> SparseArray:
-    """As `build`, from entries over all axes, of which the first `n_batch` become batch levels.
-
-    The result inherits a mark from `like` and from the `operands` that the entries come from.
-    """
-    ndim = len(entries.shape)
-    features = tuple(dim - n_batch for dim in entries.features if dim >= n_batch)
-    if format is None:
-        encoding = result_encoding(like.layout, ndim - n_batch, features).batched(n_batch)
-    else:
-        encoding = target_encoding(format, ndim, n_batch, features)
-    faults = inherited(name, like, operands)
-    return store(entries, encoding, as_capacity(capacity), faults=faults, widen=format is None)
+from jsparse.storage.seal import check_capacity
+from jsparse.storage.walk import walk
 
 
 def convert(
@@ -140,24 +66,9 @@ def repack(
     faults = Faults(name)
     if not same_blocks(source, target):
         return pack(walk(a), encoding, capacity, faults=faults, widen=widen)
-    on_grid = a.reusing_pattern(a.buffer, source.grid)
-    packed = pack(walk(on_grid), target.grid.encoding, capacity, faults=faults, widen=widen)
+    grid = a.reusing_pattern(a.buffer, source.grid)
+    packed = pack(walk(grid), target.grid.encoding, capacity, faults=faults, widen=widen)
     return from_grid(packed, target)
-
-
-def from_grid(a: SparseArray, layout: Layout) -> SparseArray:
-    """An array on `layout.grid` as one under `layout`, keeping its integer widths."""
-    widths = {"pos_width": a.layout.encoding.pos_width, "crd_width": a.layout.encoding.crd_width}
-    return a.reusing_pattern(a.buffer, layout.with_encoding(layout.encoding.replace(**widths)))
-
-
-def same_blocks(a: Layout, b: Layout) -> bool:
-    """Whether both store the same dense blocks, so that entries can move whole."""
-    return (
-        bool(a.blocks)
-        and a.blocks == b.blocks
-        and not any(level.mod for x in (a, b) for level in x.levels[: x.split])
-    )
 
 
 def _bound(a: SparseArray, target: Layout) -> int:
@@ -222,76 +133,3 @@ def store(
         slots = min(slots, capacity * math.prod(layout.entry_shape))
     windows = (np.reshape(begins, batch), np.reshape(counts, batch))
     return per_member(lambda window: pack_window(window[0], window[1], slots), windows, n_batch=n)
-
-
-def target_encoding(
-    format: FormatLike, ndim: int, n_batch: int, features: tuple[int, ...]
-) -> Encoding:
-    """What a user's format means for an array that has batch levels and features already.
-
-    Both are kept unless the format leaves no room for them. `features` are a member's dimensions.
-    """
-    rank = ndim - n_batch
-    n_dense = 0
-    while rank - 1 - n_dense in features and rank - n_dense > 2:
-        n_dense += 1
-    for batch, dense in ((n_batch, n_dense), (n_batch, 0)):
-        try:
-            return resolve_format(format, ndim, n_batch=batch, n_dense=dense)
-        except ValueError:
-            continue
-    return resolve_format(format, ndim)
-
-
-def coo_encoding(
-    ndim: int, features: tuple[int, ...] = (), order: tuple[int, ...] | None = None
-) -> Encoding:
-    """Sorted COO without duplicates over the dimensions in `order`, above dense features."""
-    dims = [dim for dim in (range(ndim) if order is None else order) if dim not in features]
-    sparse = [
-        Level("singleton" if k else "compressed", dim, unique=k == len(dims) - 1)
-        for k, dim in enumerate(dims)
-    ]
-    return Encoding(sparse + [Level("dense", dim) for dim in features])
-
-
-def result_encoding(like: Layout, ndim: int, features: tuple[int, ...] = ()) -> Encoding:
-    """The member encoding for a new pattern: `like`'s where any pattern of this rank fits it."""
-    encoding = like.for_new_values.encoding.replace(slices=None)
-    levels = like.levels[: like.split]
-    one_child = has_one_child(levels)
-    general = not one_child and all(level.kind != "structured" for level in levels)
-    if general and ndim == len(like.shape) and set(like.features) <= set(features):
-        return encoding
-    dims = [dim for dim in range(ndim) if dim not in features]
-    if len(dims) != 2 or one_child or format_name(encoding) == "coo":
-        return coo_encoding(ndim, features)
-    if ndim == len(like.shape) and levels[0].dim == dims[1]:
-        dims.reverse()
-    sparse = [Level("dense", dims[0]), Level("compressed", dims[1])]
-    return Encoding(sparse + [Level("dense", dim) for dim in features])
-
-
-def unview(a: SparseArray) -> SparseArray:
-    """`a` with buffers of its own: a copy of a view, any other array itself."""
-    return build("slice", walk, a) if a.layout.is_view else a
-
-
-def without_duplicates(a: SparseArray) -> SparseArray:
-    """`a`, as an ordinary array of the same format, with no two entries at one place."""
-    if a.layout.distinct:
-        return unview(a)
-    result = a.layout.for_new_values.encoding.replace(slices=None)
-
-    def member(a: SparseArray) -> SparseArray:
-        layout = a.layout.grid if a.layout.blocks else a.layout
-        levels = tuple(level.dim for level in layout.levels)
-        entries = walk(a.reusing_pattern(a.buffer, layout))
-        faults = Faults("sum_duplicates")
-        summed = pack(entries, coo_encoding(len(levels), entries.features, levels), faults=faults)
-        if not a.layout.blocks:
-            return pack(walk(summed), result, faults=faults)
-        packed = pack(walk(summed), a.layout.for_new_values.grid.encoding, faults=faults)
-        return from_grid(packed, a.layout.for_new_values)
-
-    return per_member(member, a)

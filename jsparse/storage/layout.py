@@ -116,6 +116,10 @@ class Layout:
             self.encoding.replace(levels=levels), tuple(shape[d] for d in sorted(shape))
         )
 
+    def possible_entries(self, shape: Shape) -> int:
+        """How many distinct entries a member of `shape` can have under these levels."""
+        return math.prod(level.size(shape) for level in self.levels[: self.split])
+
     def transposed(self, axes: Sequence[int]) -> Layout:
         """The layout under which the same buffers hold the transpose."""
         shape, stored = (tuple(s[axis] for axis in axes) for s in (self.shape, self.stored_shape))

@@ -1,4 +1,4 @@
-"""Finding the slots of given coordinates."""
+"""Finding the slots, or the elements, at given coordinates."""
 
 import functools
 import operator
@@ -18,12 +18,13 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
+from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.order import order
 from jsparse.primitives.search import find, find_between
 from jsparse.primitives.stream import Stream
 from jsparse.storage.array import SparseArray
-from jsparse.storage.entries import is_windowed, level_coordinates, window_of
 from jsparse.storage.pack import level_coordinate
+from jsparse.storage.walk import is_windowed, level_coordinates, visible_values, window_of
 
 
 def stream_of(a: SparseArray) -> Stream:
@@ -84,3 +85,27 @@ def _sort_and_search(a: SparseArray, queries: Sequence[Array], found: Array) -> 
     stream = order(ids, keys, slots, segments=1, sizes=layout.sizes[: layout.split])
     place, found = find(stream.positions, stream.keys, cast(found, np.int32) - 1, queries)
     return take(stream.values, place), found
+
+
+def element_at(a: SparseArray, coords: Sequence[Array], *, broadcast: bool = False) -> Array:
+    """The elements of one member without duplicates at coordinates that broadcast together.
+
+    Out of range or not stored gives 0. With `broadcast`, an axis of size 1 takes any coordinate.
+    """
+    layout = a.layout
+    coords = [c * 0 if broadcast and n == 1 else c for c, n in zip(coords, layout.shape)]
+    sparse = [dim for dim in range(len(coords)) if dim not in layout.features]
+    together = dict(zip(sparse, namespace(*coords).broadcast_arrays(*(coords[d] for d in sparse))))
+    slot, found = locate_in_member(a, [to_host(together.get(dim)) for dim in range(len(coords))])
+    values = visible_values(a)
+    if not layout.entry_shape:
+        return where(found, take_often(values, slot))
+    inner = [
+        coords[lv.dim] % lv.mod if lv.mod else coords[lv.dim] // (lv.floordiv or 1)
+        for lv in layout.levels[layout.split :]
+    ]
+    xp = namespace(values, slot, *inner)
+    if not values.size:
+        return xp.zeros(np.broadcast_shapes(*(c.shape for c in coords)), values.dtype)
+    index = tuple(c.clip(0, n - 1) for c, n in zip((slot, *inner), values.shape))
+    return xp.where(found, xp.asarray(values)[index], np.zeros((), values.dtype))

@@ -21,6 +21,7 @@ from jsparse.primitives.guard import Faults
 from jsparse.primitives.marks import spoiled
 from jsparse.primitives.settings import error_setting
 from jsparse.storage.array import SparseArray
+from jsparse.storage.members import vmap_members
 from jsparse.storage.pattern import TREE_MAP, Pattern
 from jsparse.storage.shapes import require_fitting
 
@@ -37,6 +38,15 @@ def spoil(a: SparseArray, faults: Faults) -> SparseArray:
     buffers = list(getattr(a.pattern, field))
     buffers[k] = spoiled(faults.flag, to_host(buffers[k]), is_index=True)
     return SparseArray(a.layout, a.pattern._replace(**{field: tuple(buffers)}), values)
+
+
+def failed(a: SparseArray, faults: Faults) -> SparseArray:
+    """`spoil` for a whole array, batched or not."""
+    if faults.flag is None:
+        return a
+    if a.frozen:
+        return a.reusing_pattern(faults.poison(a.buffer))
+    return vmap_members(lambda member: spoil(member, faults), (a,), a.n_batch)
 
 
 def inherited(name: str, *operands: Any, reads: Dimensions = None) -> Faults:

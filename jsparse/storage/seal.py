@@ -8,10 +8,10 @@ import numpy as np
 from jsparse.primitives.arrays import Array, cast, namespace, where
 from jsparse.primitives.guard import Faults
 from jsparse.storage.array import SparseArray
-from jsparse.storage.entries import spread
 from jsparse.storage.layout import Layout, buffer_dtype
 from jsparse.storage.marks import spoil
 from jsparse.storage.pattern import Pattern
+from jsparse.storage.walk import spread
 
 
 def as_capacity(capacity: int | None) -> int | None:

@@ -12,9 +12,9 @@ from jsparse.primitives.marks import spoiled, with_mark
 from jsparse.primitives.order import tally
 from jsparse.primitives.positions import bounds
 from jsparse.storage.array import SparseArray
-from jsparse.storage.entries import is_windowed, level_coordinates, walk, window_of
 from jsparse.storage.marks import inherited
 from jsparse.storage.shapes import require_fitting
+from jsparse.storage.walk import is_windowed, level_coordinates, walk, window_of
 
 
 class Segments(NamedTuple):

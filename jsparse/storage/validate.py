@@ -7,9 +7,9 @@ from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.primitives.stream import run_starts
 from jsparse.storage.array import SparseArray
-from jsparse.storage.entries import level_coordinates
 from jsparse.storage.levels import StoredLevel
 from jsparse.storage.seal import check_explicit_value
+from jsparse.storage.walk import level_coordinates
 
 
 def check_member(a: SparseArray, faults: Faults, n_batch: int = 0) -> None:

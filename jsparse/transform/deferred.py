@@ -14,8 +14,8 @@ import numpy as np
 from jax import lax
 
 from jsparse import ops
+from jsparse.ops.einsums.contraction import Labels, contract_onto
 from jsparse.ops.pointwise.mapping import map_arithmetic
-from jsparse.ops.products.contraction import Labels, contract_onto
 from jsparse.primitives import jaxprs, sharding
 from jsparse.primitives.arrays import Array, is_traced
 from jsparse.storage import SparseArray

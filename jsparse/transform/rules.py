@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse import ops
-from jsparse.ops.einsums.notation import labelled_einsum
+from jsparse.ops.einsums.labelled import labelled_einsum
 from jsparse.primitives import jaxprs
 from jsparse.storage import SparseArray, unview
 from jsparse.storage.layout import Shape

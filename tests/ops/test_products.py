@@ -11,7 +11,7 @@ import scipy.sparse
 from jax.test_util import check_grads
 
 import jsparse as js
-from jsparse.ops.products.contraction import contract
+from jsparse.ops.einsums.contraction import contract
 from tests.formats import FORMATS, LOOSE, assert_equal, batch_of, check, dense, table
 
 RNG = np.random.default_rng(0)

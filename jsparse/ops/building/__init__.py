@@ -1,1 +1,1 @@
-"""Arrays from coordinates, buffers, dense arrays, members or chance."""
+"""Arrays from coordinates, buffers or members."""

@@ -14,10 +14,12 @@ from jsparse.ops.inputs import as_shape, as_values, result_dtype
 from jsparse.primitives.arrays import Array, cast, namespace, to_device, to_host
 from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Layout, SparseArray, layout_of, pack, walk
-from jsparse.storage.batch import join, members, stack_leaves
-from jsparse.storage.convert import convert, target_encoding
+from jsparse.storage.batch import join
+from jsparse.storage.convert import convert
+from jsparse.storage.encodings import target_encoding
 from jsparse.storage.layout import check_positions
 from jsparse.storage.marks import inherited
+from jsparse.storage.members import members, stack_leaves
 from jsparse.storage.seal import as_capacity
 
 

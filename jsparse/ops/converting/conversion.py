@@ -13,9 +13,11 @@ from jsparse.primitives.placement import placed_from_host, split_as
 from jsparse.primitives.settings import error_setting
 from jsparse.primitives.summing import can_drift
 from jsparse.storage import SparseArray, convert, walk, without_duplicates
-from jsparse.storage.batch import join, map_to_arrays, members
-from jsparse.storage.convert import repack, target_encoding
+from jsparse.storage.batch import join, map_to_arrays
+from jsparse.storage.convert import repack
+from jsparse.storage.encodings import target_encoding
 from jsparse.storage.marks import inheriting
+from jsparse.storage.members import members
 from jsparse.storage.pattern import TREE_MAP
 from jsparse.storage.seal import as_capacity
 from jsparse.storage.shapes import check_shapes

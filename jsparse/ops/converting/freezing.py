@@ -11,9 +11,9 @@ from jsparse.ops.inputs import refuse_foreign
 from jsparse.primitives.arrays import is_traced, to_device, where
 from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import FrozenPattern, Pattern, SparseArray, unview
-from jsparse.storage.batch import members
-from jsparse.storage.entries import cleared
 from jsparse.storage.levels import Compressed
+from jsparse.storage.members import members
+from jsparse.storage.walk import cleared
 
 
 @placed_from_host

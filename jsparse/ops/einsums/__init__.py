@@ -1,1 +1,1 @@
-"""Einsum of any number of operands, as a chain of products."""
+"""Contractions of one or two sparse operands, and einsum of any number as a chain of those."""

@@ -10,14 +10,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jsparse.encoding import Encoding
+from jsparse.ops.einsums.contraction import Labelled, Labels, contract
 from jsparse.ops.einsums.fibers import contract_keeping, looked_up, sparse_labels
+from jsparse.ops.einsums.sparse_products import UnknownCount, product_onto, sparse_product
 from jsparse.ops.pointwise.arithmetic import multiply
-from jsparse.ops.products.contraction import Labelled, Labels, contract
-from jsparse.ops.products.sparse_products import UnknownCount, product_onto, sparse_product
-from jsparse.ops.shapes.rebuilding import stored_whole
 from jsparse.ops.shapes.reshaping import transpose
 from jsparse.storage import Layout, SparseArray, coo_encoding, without_duplicates
-from jsparse.storage.convert import repack, result_encoding
+from jsparse.storage.convert import repack
+from jsparse.storage.dense import stored_whole
+from jsparse.storage.encodings import result_encoding
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from jsparse.encoding import Encoding, Level
+from jsparse.ops.einsums.contraction import Labelled, Labels, contract, contract_onto
+from jsparse.ops.einsums.numbering import ascends, ranked, with_dimension
 from jsparse.ops.pointwise.matching import look_up, summed
-from jsparse.ops.products.contraction import Labelled, Labels, contract, contract_onto
-from jsparse.ops.products.numbering import ascends, ranked, with_dimension
 from jsparse.primitives.arrays import Array, arange
 from jsparse.primitives.guard import Faults
 from jsparse.storage import Entries, SparseArray, build, pack, unview, walk

@@ -14,21 +14,22 @@ import numpy as np
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype
 from jsparse.ops.einsums.chaining import Target, arranged, contract_members, labels_of
+from jsparse.ops.einsums.contraction import Labelled, Labels, contract, contract_onto
 from jsparse.ops.einsums.fibers import contract_keeping, sparse_labels
 from jsparse.ops.einsums.normal_form import label_sizes, normal_form
+from jsparse.ops.einsums.sparse_products import UnknownCount
 from jsparse.ops.inputs import as_operand, require_sparse, result_dtype
 from jsparse.ops.pointwise.arithmetic import dense_result
 from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.ops.pointwise.merging import reformatted
-from jsparse.ops.products.contraction import Labelled, Labels, contract, contract_onto
-from jsparse.ops.products.sparse_products import UnknownCount
-from jsparse.ops.shapes.rebuilding import fold_batch, with_batch_shape
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.arrays import accumulator, is_traced, to_device, to_host
 from jsparse.storage import SparseArray, convert, layout_of, per_member, without_duplicates
-from jsparse.storage.batch import join, stack_leaves
-from jsparse.storage.convert import target_encoding
+from jsparse.storage.batch import join
+from jsparse.storage.build import fold_batch
+from jsparse.storage.encodings import target_encoding
 from jsparse.storage.layout import Shape
+from jsparse.storage.members import stack_leaves, with_batch_shape
 from jsparse.storage.seal import as_capacity
 
 

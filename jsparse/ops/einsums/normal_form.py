@@ -10,12 +10,13 @@ import jax.numpy as jnp
 
 from jsparse.ops.converting.conversion import astype
 from jsparse.ops.einsums.chaining import labels_of
+from jsparse.ops.einsums.contraction import Labelled, Labels
 from jsparse.ops.einsums.fibers import sparse_labels
 from jsparse.ops.pointwise.matching import summed
-from jsparse.ops.products.contraction import Labelled, Labels
-from jsparse.ops.shapes.rebuilding import fold_batch, with_batch_shape
 from jsparse.primitives.arrays import accumulator
 from jsparse.storage import SparseArray, per_member, walk
+from jsparse.storage.build import fold_batch
+from jsparse.storage.members import with_batch_shape
 
 
 def label_sizes(terms: Sequence[Labelled], name: str) -> dict[int, int]:

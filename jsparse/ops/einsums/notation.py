@@ -12,8 +12,6 @@ from jsparse.ops.inputs import as_axes, as_operand
 from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray
 
-__all__ = ["einsum", "labelled_einsum", "tensordot"]
-
 Indices = list[Any]  # Letters or integers, and at most one Ellipsis.
 
 

@@ -25,9 +25,9 @@ from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.search import find_between, lower_bound
 from jsparse.storage import Entries, Layout, Pattern, SparseArray, layout_of, walk
-from jsparse.storage.entries import is_windowed, window_of
 from jsparse.storage.levels import StoredLevel
 from jsparse.storage.seal import check_capacity
+from jsparse.storage.walk import is_windowed, window_of
 
 # A safe bound above this, and above what the array holds, is more likely a mistake than a need.
 LARGEST_GUESS = 2**24

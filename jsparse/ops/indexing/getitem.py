@@ -12,10 +12,8 @@ from jsparse.encoding import Encoding, FormatLike
 from jsparse.ops.converting.conversion import asformat, todense
 from jsparse.ops.indexing.gathering import Room, gather, gather_rows, row_dimension
 from jsparse.ops.indexing.subscripts import Part, Subscript, read_subscript
-from jsparse.ops.indexing.views import Window, failed, in_windows, window_bound
+from jsparse.ops.indexing.views import Window, in_windows, window_bound
 from jsparse.ops.pointwise.mapping import with_values
-from jsparse.ops.pointwise.sampling import element_at
-from jsparse.ops.shapes.rebuilding import fold_batch, map_leaves
 from jsparse.primitives.arrays import (
     Array,
     cast,
@@ -39,8 +37,12 @@ from jsparse.storage import (
     walk,
     without_duplicates,
 )
-from jsparse.storage.convert import result_encoding, target_encoding
+from jsparse.storage.build import fold_batch
+from jsparse.storage.encodings import result_encoding, target_encoding
 from jsparse.storage.layout import Shape
+from jsparse.storage.lookup import element_at
+from jsparse.storage.marks import failed
+from jsparse.storage.members import map_leaves
 from jsparse.storage.seal import as_capacity
 
 

@@ -13,9 +13,8 @@ from jsparse.ops.converting.conversion import asformat, astype
 from jsparse.ops.indexing.gathering import matches
 from jsparse.ops.indexing.getitem import getitem
 from jsparse.ops.indexing.subscripts import Subscript, read_subscript
-from jsparse.ops.indexing.views import Window, failed, in_windows
+from jsparse.ops.indexing.views import Window, in_windows
 from jsparse.ops.inputs import as_operand, as_values, result_dtype
-from jsparse.ops.shapes.rebuilding import possible_entries
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.arrays import (
     Array,
@@ -31,18 +30,12 @@ from jsparse.primitives.arrays import (
 )
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
-from jsparse.storage import (
-    Entries,
-    SparseArray,
-    coo_encoding,
-    layout_of,
-    pack,
-    walk,
-    walk_all,
-)
-from jsparse.storage.convert import result_encoding, same_blocks, store
+from jsparse.storage import Entries, SparseArray, coo_encoding, layout_of, pack, walk, walk_all
+from jsparse.storage.blocks import same_blocks
+from jsparse.storage.convert import store
+from jsparse.storage.encodings import result_encoding
 from jsparse.storage.lookup import locate_in_member
-from jsparse.storage.marks import inherited
+from jsparse.storage.marks import failed, inherited
 from jsparse.storage.pack import level_coordinate
 from jsparse.storage.seal import as_capacity
 
@@ -150,7 +143,7 @@ def _merged(
         entries = walk(pack(entries, summed, faults=Faults(mode)))
     if capacity is None and (a.n_batch or is_traced(*entries.coords, entries.mask)):
         layout = layout_of(encoding, a.layout.shape)
-        capacity = min(room, possible_entries(layout, layout.shape)) if layout.distinct else room
+        capacity = min(room, layout.possible_entries(layout.shape)) if layout.distinct else room
     faults = inherited(f"at[...].{mode}", a, values)
     return store(entries, encoding.batched(a.n_batch), capacity, faults=faults, widen=True)
 

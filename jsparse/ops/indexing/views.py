@@ -10,7 +10,6 @@ import numpy as np
 
 from jsparse.encoding import Slice
 from jsparse.ops.inputs import as_indices, as_shape, require_sparse
-from jsparse.ops.shapes.rebuilding import possible_entries
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -26,9 +25,9 @@ from jsparse.primitives.arrays import (
 )
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
-from jsparse.storage import Entries, SparseArray, build, layout_of, per_member, unview, walk
-from jsparse.storage.entries import is_windowed
-from jsparse.storage.marks import spoil
+from jsparse.storage import Entries, SparseArray, build, layout_of, unview, walk
+from jsparse.storage.marks import failed
+from jsparse.storage.walk import is_windowed
 
 
 class Window(NamedTuple):
@@ -97,15 +96,6 @@ def slice(
     return failed(a, faults)
 
 
-def failed(a: SparseArray, faults: Faults) -> SparseArray:
-    """`a`, spoiled if a check failed without raising. A frozen pattern takes no mark."""
-    if faults.flag is None:
-        return a
-    if a.frozen:
-        return a.reusing_pattern(faults.poison(a.buffer))
-    return per_member(lambda member: spoil(member, faults), a, inherit=False)
-
-
 def window_bound(a: SparseArray, windows: Sequence[Window]) -> int | None:
     """The most entries that windows of a member can have in its format, if its blocks are dense."""
     layout, count = a.layout, a.capacity
@@ -115,7 +105,7 @@ def window_bound(a: SparseArray, windows: Sequence[Window]) -> int | None:
         offset, _, stride = window = windows[dim]
         if not (window.is_static and stride == 1 and offset % block == 0):
             count *= 2  # A block may straddle two of the result's.
-    return min(count, possible_entries(layout, tuple(window.size for window in windows)))
+    return min(count, layout.possible_entries(tuple(window.size for window in windows)))
 
 
 def in_windows(entries: Entries, windows: Sequence[Window]) -> Entries:

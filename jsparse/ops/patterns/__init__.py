@@ -1,1 +1,1 @@
-"""Patterns chosen by values or by place."""
+"""Patterns chosen by values, by place or by chance."""

@@ -10,7 +10,6 @@ import numpy as np
 from jsparse.encoding import Encoding, FormatLike, resolve_format
 from jsparse.ops.inputs import as_shape, as_values
 from jsparse.ops.patterns.ranking import as_scores, best_first, best_of_rows, magnitude
-from jsparse.ops.shapes.rebuilding import at_most, permuted, possible_entries, rebuild
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -26,7 +25,10 @@ from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, SparseArray, pack, walk_all, without_duplicates
 from jsparse.storage.batch import map_to_sparse
-from jsparse.storage.convert import store, target_encoding
+from jsparse.storage.build import rebuild
+from jsparse.storage.convert import store
+from jsparse.storage.encodings import target_encoding
+from jsparse.storage.entries import at_most, permuted
 from jsparse.storage.seal import as_capacity
 
 
@@ -72,7 +74,7 @@ def top_k(
 
     if isinstance(a, SparseArray):
         a, n = a if a.layout.distinct else without_duplicates(a), min(a.n_batch, axis or 0)
-        bound = min(a.capacity, possible_entries(a.layout, a.layout.shape))
+        bound = min(a.capacity, a.layout.possible_entries(a.layout.shape))
         return rebuild(
             "top_k",
             lambda a: rule(n).of_entries(walk_all(a).explode()),

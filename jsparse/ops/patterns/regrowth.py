@@ -14,9 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.ops.building.construct import by_level
-from jsparse.ops.building.randomness import distinct_places
 from jsparse.ops.inputs import as_values, require_sparse
+from jsparse.ops.patterns.randomness import distinct_places
 from jsparse.ops.patterns.ranking import as_scores, best_first, magnitude
 from jsparse.primitives.arrays import (
     Array,
@@ -46,9 +45,10 @@ from jsparse.storage import (
     walk,
     without_duplicates,
 )
-from jsparse.storage.entries import stored_mask
+from jsparse.storage.dense import by_level
 from jsparse.storage.lookup import locate_in_member
 from jsparse.storage.pack import level_coordinate
+from jsparse.storage.walk import stored_mask
 
 _ALONE = "Give it the state of these weights alone, such as follow(state.mu['w'])."
 

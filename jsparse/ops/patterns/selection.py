@@ -10,20 +10,7 @@ import numpy as np
 from jsparse.encoding import FormatLike
 from jsparse.ops.inputs import as_operand, as_values, require_sparse
 from jsparse.ops.pointwise.sampling import align, sample
-from jsparse.ops.shapes.rebuilding import (
-    fold_batch,
-    keeps_blocks,
-    off_grid,
-    rebuild,
-)
-from jsparse.primitives.arrays import (
-    Array,
-    both,
-    is_traced,
-    namespace,
-    to_host,
-    where,
-)
+from jsparse.primitives.arrays import Array, both, is_traced, namespace, to_host, where
 from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
@@ -34,7 +21,9 @@ from jsparse.storage import (
     walk,
     without_duplicates,
 )
-from jsparse.storage.convert import target_encoding
+from jsparse.storage.blocks import keeps_blocks, off_grid
+from jsparse.storage.build import fold_batch, rebuild
+from jsparse.storage.encodings import target_encoding
 
 
 @placed

@@ -10,18 +10,17 @@ import numpy as np
 
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat, todense
-from jsparse.ops.indexing.views import failed
 from jsparse.ops.inputs import as_operand, result_dtype
 from jsparse.ops.pointwise.mapping import map_arithmetic, map_linear
 from jsparse.ops.pointwise.merging import Rule, broadcast_shape, merge_by, reformatted
-from jsparse.ops.shapes.rebuilding import stored_whole
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, unview
 from jsparse.storage.batch import inherited_by_elements
+from jsparse.storage.dense import stored_whole
 from jsparse.storage.layout import Shape
-from jsparse.storage.marks import inherited
+from jsparse.storage.marks import failed, inherited
 
 Function = Callable[[Any, Any], Any]
 

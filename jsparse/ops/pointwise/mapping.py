@@ -16,8 +16,8 @@ from jsparse.primitives.arrays import Array, is_traced, to_device, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
-from jsparse.storage.entries import cleared, stored_mask
 from jsparse.storage.pattern import Pattern
+from jsparse.storage.walk import cleared, stored_mask
 
 
 @placed

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from jsparse.ops.pointwise.streams import lifted
-from jsparse.ops.shapes.rebuilding import at_most
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.arrays import Array, arange, both, namespace, take, where
 from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.search import find
 from jsparse.storage import Entries, SparseArray, coo_encoding, pack, walk
+from jsparse.storage.entries import at_most
 from jsparse.storage.layout import Shape
 from jsparse.storage.lookup import stream_of
 

@@ -21,13 +21,6 @@ from jsparse.ops.pointwise.streams import (
     resized,
     stream_layout,
 )
-from jsparse.ops.shapes.rebuilding import (
-    fold_batch,
-    keeps_blocks,
-    off_grid,
-    on_grid,
-    possible_entries,
-)
 from jsparse.primitives import sharding
 from jsparse.primitives.arrays import Array, cast, is_traced, take, to_device, where
 from jsparse.primitives.coiterate import coiterate, merge_values
@@ -36,9 +29,11 @@ from jsparse.primitives.placement import placed
 from jsparse.primitives.positions import expand
 from jsparse.primitives.stream import Stream
 from jsparse.storage import Layout, SparseArray, build, per_member, without_duplicates
-from jsparse.storage.entries import stored_mask
+from jsparse.storage.blocks import keeps_blocks, off_grid, on_grid
+from jsparse.storage.build import fold_batch
 from jsparse.storage.layout import Shape
 from jsparse.storage.seal import as_capacity
+from jsparse.storage.walk import stored_mask
 
 Function = Callable[..., Any]
 _FUSED: dict[Any, str] = {jnp.add: "add", jnp.subtract: "subtract", jnp.multiply: "multiply"}
@@ -178,7 +173,7 @@ def _block_bound(
         x.capacity * (1 if x is like else _elements(x.layout, shape) * growth(x, shape))
         for x in (a, b)
     ]
-    return min(_slots(rule, *counts), possible_entries(like.layout, shape))
+    return min(_slots(rule, *counts), like.layout.possible_entries(shape))
 
 
 def _elements(layout: Layout, shape: Shape) -> int:

@@ -6,12 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.arrays import Array, namespace, to_host, where
+from jsparse.primitives.arrays import Array
 from jsparse.primitives.contraction.primitive import take_often
-from jsparse.storage import Layout, SparseArray, convert, without_duplicates
-from jsparse.storage.convert import coo_encoding
-from jsparse.storage.entries import visible_values
-from jsparse.storage.lookup import locate_in_member
+from jsparse.storage import Layout, SparseArray, convert, coo_encoding, without_duplicates
+from jsparse.storage.lookup import element_at
 
 
 def align(x: Any, a: SparseArray, name: str) -> Any:
@@ -72,27 +70,3 @@ def sample(x: Any, layout: Layout, coords: Sequence[Array], shape: tuple[int, ..
     x = jnp.broadcast_to(x, outer + tuple(full if n == 1 else n for n, full in zip(widths, own)))
     places = sorted(range(len(shape)), key=lambda axis: not is_block[axis])
     return jnp.transpose(x, (*np.argsort(places).tolist(), *range(len(shape), x.ndim)))
-
-
-def element_at(a: SparseArray, coords: Sequence[Array], *, broadcast: bool = False) -> Array:
-    """The elements of one member without duplicates at coordinates that broadcast together.
-
-    Out of range or not stored gives 0. With `broadcast`, an axis of size 1 takes any coordinate.
-    """
-    layout = a.layout
-    coords = [c * 0 if broadcast and n == 1 else c for c, n in zip(coords, layout.shape)]
-    sparse = [dim for dim in range(len(coords)) if dim not in layout.features]
-    together = dict(zip(sparse, namespace(*coords).broadcast_arrays(*(coords[d] for d in sparse))))
-    slot, found = locate_in_member(a, [to_host(together.get(dim)) for dim in range(len(coords))])
-    values = visible_values(a)
-    if not layout.entry_shape:
-        return where(found, take_often(values, slot))
-    inner = [
-        coords[lv.dim] % lv.mod if lv.mod else coords[lv.dim] // (lv.floordiv or 1)
-        for lv in layout.levels[layout.split :]
-    ]
-    xp = namespace(values, slot, *inner)
-    if not values.size:
-        return xp.zeros(np.broadcast_shapes(*(c.shape for c in coords)), values.dtype)
-    index = tuple(c.clip(0, n - 1) for c, n in zip((slot, *inner), values.shape))
-    return xp.where(found, xp.asarray(values)[index], np.zeros((), values.dtype))

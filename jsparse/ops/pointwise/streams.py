@@ -20,7 +20,7 @@ from jsparse.storage import (
     unview,
     walk,
 )
-from jsparse.storage.convert import result_encoding, target_encoding
+from jsparse.storage.encodings import result_encoding, target_encoding
 from jsparse.storage.layout import Shape
 from jsparse.storage.lookup import stream_of
 from jsparse.storage.seal import check_capacity, seal

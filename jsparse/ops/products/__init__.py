@@ -1,1 +1,1 @@
-"""Products with dense and with sparse operands."""
+"""Matrix products under any semiring, attention and convolution."""

@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 from jsparse.encoding import resolve_format
+from jsparse.ops.einsums.contraction import contract
 from jsparse.ops.inputs import as_values
 from jsparse.ops.pointwise.mapping import on_stored
-from jsparse.ops.products.contraction import contract
 from jsparse.ops.shapes.reshaping import matrix_transpose
 from jsparse.primitives.arrays import Array, accumulator, add_at, fit, take, where
 from jsparse.primitives.contraction.primitive import take_often

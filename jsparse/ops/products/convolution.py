@@ -10,11 +10,8 @@ import numpy as np
 from jax import lax
 
 from jsparse.encoding import FormatLike, resolve_format
-from jsparse.ops.building.construct import from_dense
 from jsparse.ops.converting.conversion import astype, todense
-from jsparse.ops.indexing.views import failed
 from jsparse.ops.inputs import as_shape, as_values, result_dtype
-from jsparse.ops.shapes.rebuilding import entry_extents, fold_batch, possible_entries, rebuild
 from jsparse.primitives.arrays import (
     Array,
     accumulator,
@@ -32,8 +29,11 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.placement import placed
 from jsparse.primitives.summing import add_by_id, add_in_turn, can_drift
 from jsparse.storage import Entries, SparseArray, per_member, walk_all
+from jsparse.storage.blocks import entry_extents
+from jsparse.storage.build import fold_batch, rebuild
+from jsparse.storage.dense import from_dense
 from jsparse.storage.layout import Shape
-from jsparse.storage.marks import inherited
+from jsparse.storage.marks import failed, inherited
 
 
 @placed
@@ -135,7 +135,7 @@ def _of_sparse_image(
             ((block + k - 2) // step + block - 1) // block + 1
             for block, k, step in zip(entry_extents(layout), taps, steps)
         )
-        bound = min(x.capacity * math.prod(touched), possible_entries(layout, shape))
+        bound = min(x.capacity * math.prod(touched), layout.possible_entries(shape))
     out = rebuild("conv", reach.listed, x, n_batch=n, format=format, capacity=capacity, bound=bound)
     return astype(out, x.dtype)
 

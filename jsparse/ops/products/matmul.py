@@ -8,18 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse.encoding import FormatLike, resolve_format
-from jsparse.ops.building.construct import from_dense
-from jsparse.ops.einsums.notation import labelled_einsum
-from jsparse.ops.indexing.views import failed
+from jsparse.ops.einsums.contraction import Labels, contract, contract_onto
+from jsparse.ops.einsums.labelled import labelled_einsum
 from jsparse.ops.inputs import as_operand, require_sparse
 from jsparse.ops.products.aggregation import REDUCTIONS, Semiring, aggregate
-from jsparse.ops.products.contraction import Labels, contract, contract_onto
 from jsparse.ops.products.semiring import semiring_product
-from jsparse.ops.shapes.rebuilding import stored_whole
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray
-from jsparse.storage.marks import inherited, refuse_broken
+from jsparse.storage.dense import from_dense, stored_whole
+from jsparse.storage.marks import failed, inherited, refuse_broken
 
 ROW, INNER, COLUMN, FIRST_BATCH = range(4)
 

@@ -12,10 +12,9 @@ import numpy as np
 
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat, astype
-from jsparse.ops.products.contraction import contract
+from jsparse.ops.einsums.contraction import contract
 from jsparse.ops.reducing.grouping import by_coordinate, by_pattern
 from jsparse.ops.reducing.reducers import Reducer
-from jsparse.ops.shapes.rebuilding import map_leaves, possible_entries, with_batch_shape
 from jsparse.primitives.arrays import Array, accumulator, namespace, to_host, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
@@ -29,10 +28,11 @@ from jsparse.storage import (
     walk_all,
     without_duplicates,
 )
-from jsparse.storage.convert import result_encoding
-from jsparse.storage.entries import stored_mask
+from jsparse.storage.encodings import result_encoding
 from jsparse.storage.layout import Shape
+from jsparse.storage.members import map_leaves, with_batch_shape
 from jsparse.storage.segments import segments_of
+from jsparse.storage.walk import stored_mask
 
 Axes = tuple[int, ...]
 
@@ -136,7 +136,7 @@ def _to_sparse(
         if same_format:
             encoding = result_encoding(like, ndim, features)
         if encoding.levels == like.levels and entries.shape == like.shape:  # Whole entries add up.
-            bound = min(math.prod(a.batch_shape) * a.capacity, possible_entries(like, like.shape))
+            bound = min(math.prod(a.batch_shape) * a.capacity, like.possible_entries(like.shape))
         return pack(entries, encoding, faults=Faults(reducer.name), widen=True, bound=bound)
 
     result = _per_result_member(member, _without_terms(reducer, a), axes)

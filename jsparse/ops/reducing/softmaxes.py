@@ -39,10 +39,10 @@ from jsparse.storage import (
     walk_all,
     without_duplicates,
 )
-from jsparse.storage.convert import same_blocks
-from jsparse.storage.entries import unwalk
+from jsparse.storage.blocks import same_blocks
 from jsparse.storage.marks import inherited
 from jsparse.storage.segments import segments_of
+from jsparse.storage.walk import unwalk
 
 Axis = int | Sequence[int] | None
 

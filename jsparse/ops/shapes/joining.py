@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,21 +12,7 @@ import numpy as np
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat
 from jsparse.ops.inputs import as_values
-from jsparse.ops.shapes.placing import as_members, place
-from jsparse.ops.shapes.rebuilding import (
-    fold_batch,
-    grid_shape,
-    keeps_blocks,
-    map_leaves,
-    off_grid,
-    on_grid,
-    pairs,
-    possible_entries,
-    rebuild,
-    shifted,
-    stored_whole,
-    with_batch_shape,
-)
+from jsparse.ops.shapes.placing import as_members, place, shifted
 from jsparse.ops.shapes.reshaping import reshape
 from jsparse.primitives.arrays import (
     Array,
@@ -40,7 +26,11 @@ from jsparse.primitives.arrays import (
 )
 from jsparse.primitives.placement import placed, placed_from_host
 from jsparse.storage import Entries, SparseArray, walk_all
+from jsparse.storage.blocks import grid_shape, keeps_blocks, off_grid, on_grid
+from jsparse.storage.build import fold_batch, rebuild
+from jsparse.storage.dense import stored_whole
 from jsparse.storage.layout import Shape
+from jsparse.storage.members import map_leaves, with_batch_shape
 
 
 @placed_from_host
@@ -244,22 +234,22 @@ def kron(a: Any, b: Any, *, format: FormatLike = None, capacity: int | None = No
     if like is sparse[0] and a.n_batch == b.n_batch and a.layout.has_blocks:
         # A block of `a` grows into as many blocks as `b` has elements.
         copies = min(math.prod(b.shape[n:]), math.prod(a.layout.entry_shape) * b.buffer.size)
-        bound = min(a.capacity * copies, possible_entries(a.layout, shape))
+        bound = min(a.capacity * copies, a.layout.possible_entries(shape))
 
     def make(a: SparseArray, b: SparseArray) -> Entries:
         left, right = walk_all(a).explode(), walk_all(b).explode()
         slots = len(left.values), len(right.values)
         index_dtype(math.prod(slots))
         coords = [
-            pairs(lambda p, q: p + q, cast(i, index_dtype(size)) * width, j)
+            _pairs(lambda p, q: p + q, cast(i, index_dtype(size)) * width, j)
             for i, j, width, size in zip(left.coords, right.coords, right.shape, shape)
         ]
         masks = [
             np.ones(k, bool) if e.mask is None else e.mask for e, k in zip((left, right), slots)
         ]
         with np.errstate(invalid="ignore", over="ignore"):
-            values = pairs(lambda p, q: p * q, *(where(e.mask, e.values) for e in (left, right)))
-        mask = pairs(lambda p, q: p & q, *masks)
+            values = _pairs(lambda p, q: p * q, *(where(e.mask, e.values) for e in (left, right)))
+        mask = _pairs(lambda p, q: p & q, *masks)
         return Entries(
             shape, tuple(coords), values, mask, distinct=left.distinct and right.distinct
         ).knowing(lines_ascend=left.lines_ascend and right.lines_ascend)
@@ -280,3 +270,8 @@ def _outer_batches(a: SparseArray, b: SparseArray) -> tuple[SparseArray, SparseA
         return with_batch_shape(x, tuple(p * q for p, q in sizes))
 
     return expanded(a, [(p, 1) for p, _ in sizes]), expanded(b, [(1, q) for _, q in sizes])
+
+
+def _pairs(function: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
+    """`function` of every item of `x` with every item of `y`, the latter running fastest."""
+    return function(x[:, None], y[None, :]).reshape(len(x) * len(y))

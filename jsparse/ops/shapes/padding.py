@@ -12,17 +12,11 @@ from jsparse.ops.converting.conversion import asformat
 from jsparse.ops.inputs import as_axes, require_sparse
 from jsparse.ops.shapes.joining import concatenate
 from jsparse.ops.shapes.placing import place
-from jsparse.ops.shapes.rebuilding import map_leaves, rebuild
-from jsparse.primitives.arrays import (
-    Array,
-    both,
-    cast,
-    index_dtype,
-    is_traced,
-    namespace,
-)
+from jsparse.primitives.arrays import Array, both, cast, index_dtype, is_traced, namespace
 from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Entries, SparseArray, unview, walk
+from jsparse.storage.build import rebuild
+from jsparse.storage.members import map_leaves
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 

@@ -11,19 +11,11 @@ import numpy as np
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype
 from jsparse.ops.inputs import as_values, result_dtype
-from jsparse.ops.shapes.rebuilding import (
-    entry_extents,
-    grid_shape,
-    keeps_blocks,
-    off_grid,
-    on_grid,
-    possible_entries,
-    rebuild,
-    shifted,
-    stored_whole,
-)
-from jsparse.primitives.arrays import Array, index_dtype, namespace
+from jsparse.primitives.arrays import Array, cast, index_dtype, namespace
 from jsparse.storage import Entries, Layout, SparseArray, walk_all
+from jsparse.storage.blocks import entry_extents, grid_shape, keeps_blocks, off_grid, on_grid
+from jsparse.storage.build import rebuild
+from jsparse.storage.dense import stored_whole
 from jsparse.storage.layout import Shape
 
 
@@ -79,7 +71,7 @@ def place(
         like = like.reusing_pattern(like.buffer, own.grid)
     elif alike and own.has_blocks:
         touched = sum(_blocks_touched(a, start, own) for a, start in zip(arrays, starts))
-        bound = min(touched, possible_entries(own, size))
+        bound = min(touched, own.possible_entries(size))
 
     def make(*arrays: SparseArray) -> Entries:
         return joined([walk_all(a) for a in arrays], starts, size)
@@ -145,3 +137,9 @@ def _widened(part: Entries, start: Shape, shape: Shape) -> Array:
     if not any(map(any, margins)):
         return part.values
     return namespace(part.values).pad(part.values, [(0, 0), *margins])
+
+
+def shifted(coordinate: Array, offset: Array, size: int) -> Array:
+    """`coordinate + offset`, in the dtype of an axis of `size`."""
+    coordinate = cast(coordinate, index_dtype(size))
+    return coordinate if isinstance(offset, int) and not offset else coordinate + offset

@@ -13,20 +13,14 @@ from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat, todense
 from jsparse.ops.inputs import as_axes, as_shape, require_sparse
 from jsparse.ops.shapes.radix import change_radix
-from jsparse.ops.shapes.rebuilding import (
-    grid_shape,
-    keeps_blocks,
-    map_leaves,
-    off_grid,
-    on_grid,
-    permuted,
-    rebuild,
-    with_batch_shape,
-)
 from jsparse.primitives.arrays import index_dtype, namespace, to_device, to_host
 from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, Layout, SparseArray, walk_all
+from jsparse.storage.blocks import grid_shape, keeps_blocks, off_grid, on_grid
+from jsparse.storage.build import rebuild
+from jsparse.storage.entries import permuted
 from jsparse.storage.layout import Shape
+from jsparse.storage.members import map_leaves, with_batch_shape
 
 _transposed = functools.lru_cache(maxsize=4096)(Layout.transposed)
 

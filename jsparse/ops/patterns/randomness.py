@@ -13,7 +13,6 @@ from jax import lax
 from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.inputs import as_shape
 from jsparse.ops.patterns.pruning import top_k
-from jsparse.ops.shapes.rebuilding import at_most, off_grid
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -29,7 +28,8 @@ from jsparse.primitives.jaxprs import Snapshot
 from jsparse.primitives.order import order
 from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, Layout, SparseArray, pack
-from jsparse.storage.convert import same_blocks
+from jsparse.storage.blocks import off_grid, same_blocks
+from jsparse.storage.entries import at_most
 from jsparse.storage.layout import Shape, new_layout
 from jsparse.storage.seal import as_capacity, check_capacity
 

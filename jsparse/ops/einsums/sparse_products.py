@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jsparse.encoding import Encoding
+from jsparse.ops.einsums.contraction import Labelled, Labels
+from jsparse.ops.einsums.numbering import Numbering, ascends, numbered
 from jsparse.ops.pointwise.streams import sealed
-from jsparse.ops.products.contraction import Labelled, Labels
-from jsparse.ops.products.numbering import Numbering, ascends, numbered
 from jsparse.primitives.arrays import Array, arange, cast, is_traced, scatter, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
@@ -22,10 +22,10 @@ from jsparse.primitives.positions import expand
 from jsparse.primitives.product import masked_product, product
 from jsparse.primitives.stream import Stream
 from jsparse.storage import Entries, Layout, SparseArray, pack, walk
-from jsparse.storage.entries import unwalk
 from jsparse.storage.layout import new_layout
 from jsparse.storage.lookup import stream_of
 from jsparse.storage.seal import check_capacity
+from jsparse.storage.walk import unwalk
 
 
 class UnknownCount(ValueError):

@@ -17,10 +17,10 @@ from jsparse.primitives.arrays import Array, accumulator, where
 from jsparse.primitives.contraction import primitive
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Term, aligned
 from jsparse.storage import SparseArray, per_member, spread, unview
-from jsparse.storage.convert import same_blocks
-from jsparse.storage.entries import unwalk, walk_values
+from jsparse.storage.blocks import same_blocks
 from jsparse.storage.marks import inherited
 from jsparse.storage.segments import access_to
+from jsparse.storage.walk import unwalk, walk_values
 
 Labels = tuple[int, ...]
 Labelled = tuple[Any, Labels]
