@@ -1,6 +1,5 @@
 """Batch levels: running one member's code on all members, and joining members into a batch."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -138,7 +137,7 @@ def walk_all(a: SparseArray) -> Entries:
 
     def arrays(member: SparseArray) -> tuple[Any, ...]:
         entries = walk(member)
-        seen.append(dataclasses.replace(entries, coords=(), values=None, mask=None))  # No tracers.
+        seen.append(entries.moved((), entries.sorted_by, values=None, mask=None))  # No tracers.
         every = np.ones(len(entries.values), bool)  # Members must agree on having a mask.
         return entries.coords, entries.values, every if entries.mask is None else entries.mask
 
@@ -148,12 +147,6 @@ def walk_all(a: SparseArray) -> Entries:
 
     coords, values, mask = jax.tree.map(flat, map_to_arrays(arrays, a))
     owner = arange(len(values), *coords, mask) // max(len(values) // max(count, 1), 1)
-    return dataclasses.replace(
-        seen[0],
-        shape=a.shape,
-        coords=(*unravel(owner, batch), *coords),
-        values=values,
-        mask=mask,
-        sorted_by=tuple(range(len(batch))) + tuple(len(batch) + d for d in seen[0].sorted_by),
-        packed=False,
-    )
+    coords, n = (*unravel(owner, batch), *coords), len(batch)
+    sorted_by = (*range(n), *(n + dim for dim in seen[0].sorted_by))
+    return Entries(a.shape, coords, values, mask, sorted_by, seen[0].distinct)

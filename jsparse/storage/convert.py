@@ -1,6 +1,5 @@
 """From any format to any other, with or without batch levels."""
 
-import dataclasses
 import functools
 import math
 
@@ -105,12 +104,7 @@ def store(
     ids = where(entries.mask, ravel(entries.coords[:n], batch), -1)
     ascend = entries.sorted_by[:n] == tuple(range(n))
     stream = order(ids, keys, entries.values, segments=math.prod(batch), ids_ascend=ascend)
-    template = dataclasses.replace(
-        entries,
-        shape=layout.shape,
-        sorted_by=tuple(d - n for d in entries.sorted_by if d >= n),
-        packed=True,
-    )
+    sorted_by = tuple(d - n for d in entries.sorted_by if d >= n)
 
     def pack_window(begin: Array, count: Array, slots: int) -> SparseArray:
         own = Faults(faults.name)
@@ -121,7 +115,8 @@ def store(
         found = dict(zip(dims, (take(key, begin + index) for key in stream.keys)))
         coords = tuple(found.get(dim) for dim in range(n, len(entries.shape)))
         values = take(stream.values, begin + index)
-        part = dataclasses.replace(template, coords=coords, values=values, mask=index < count)
+        mask = index < count
+        part = Entries(layout.shape, coords, values, mask, sorted_by, entries.distinct, packed=True)
         return pack(part, member, capacity, faults=own, widen=widen)
 
     begins, counts = stream.positions[:-1], stream.positions[1:] - stream.positions[:-1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from jsparse.storage.layout import Shape
 @dataclasses.dataclass(frozen=True)
 class Entries:
     """One member's entries by dimension, in no particular format. `pack` stores them.
+
+    What is known of them holds for these coordinates and this mask alone. Given new ones,
+    `dataclasses.replace` forgets it all, even a fact passed in the same call; `moved` keeps it.
 
     Attributes:
         shape: The member's shape.
@@ -40,15 +44,31 @@ class Entries:
     # Set by `knowing`, and forgotten by `dataclasses.replace`, since most changes falsify them.
     count: Array = dataclasses.field(default=None, init=False)
     lines_ascend: bool = dataclasses.field(default=False, init=False)
+    # The coordinates and the mask that the facts are about. `dataclasses.replace` copies it.
+    _about: tuple[Array, Array] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self._about and not (self._about[0] is self.coords and self._about[1] is self.mask):
+            vars(self).update(sorted_by=(), distinct=False, packed=False)
+        vars(self)["_about"] = self.coords, self.mask
 
     @property
     def features(self) -> tuple[int, ...]:
         """The dimensions that have no coordinates."""
         return tuple(dim for dim, coordinate in enumerate(self.coords) if coordinate is None)
 
+    def moved(self, coords: Iterable[Array], sorted_by: Iterable[int], **changes: Any) -> Entries:
+        """The entries at new coordinates, by which the caller knows them to be `sorted_by`.
+
+        They stay `distinct` and `packed`, unless `changes` to the other attributes say otherwise.
+        """
+        return dataclasses.replace(
+            self, coords=tuple(coords), sorted_by=tuple(sorted_by), _about=None, **changes
+        )
+
     def keep(self, mask: Array) -> Entries:
         """Only the entries where `mask` holds."""
-        kept = dataclasses.replace(self, mask=both(self.mask, mask), packed=False)
+        kept = self.moved(self.coords, self.sorted_by, mask=both(self.mask, mask), packed=False)
         return kept.knowing(lines_ascend=self.lines_ascend)
 
     def knowing(self, *, count: Array = None, lines_ascend: bool = False) -> Entries:
@@ -70,12 +90,11 @@ class Entries:
         for axis, dim in enumerate(dims, 1):
             coords[dim] = _flat(arange(self.shape[dim], *like), outer, axis)
         whole = self.distinct and len(self.sorted_by) == len(self.shape) - len(features)
-        return dataclasses.replace(
-            self,
-            coords=tuple(coords),
+        return self.moved(
+            coords,
+            self.sorted_by + (tuple(dims) if whole else ()),
             values=values.reshape(math.prod(outer), *values.shape[len(outer) :]),
             mask=_flat(self.mask, outer, 0),
-            sorted_by=self.sorted_by + (tuple(dims) if whole else ()),
         ).knowing(lines_ascend=self.lines_ascend and self.distinct)
 
 
@@ -102,23 +121,15 @@ def at_most(entries: Entries, count: int) -> Entries:
     ids = cast(entries.mask, np.int32) - 1
     stream = order(ids, [entries.coords[dim] for dim in dims], entries.values, segments=1)
     found = {dim: fit(key, count) for dim, key in zip(dims, stream.keys)}
-    return dataclasses.replace(
-        entries,
-        coords=tuple(map(found.get, range(len(entries.shape)))),
-        values=fit(stream.values, count),
-        mask=arange(count, ids) < stream.positions[-1],
-        packed=True,
-    )
+    coords = map(found.get, range(len(entries.shape)))
+    values, mask = fit(stream.values, count), arange(count, ids) < stream.positions[-1]
+    return entries.moved(coords, entries.sorted_by, values=values, mask=mask, packed=True)
 
 
 def permuted(entries: Entries, axes: Sequence[int]) -> Entries:
     """The entries of `np.transpose(a, axes)`."""
     features = entries.features
     inner = (1 + features.index(axis) for axis in axes if axis in features)
-    return dataclasses.replace(
-        entries,
-        shape=tuple(entries.shape[axis] for axis in axes),
-        coords=tuple(entries.coords[axis] for axis in axes),
-        values=entries.values.transpose(0, *inner),
-        sorted_by=tuple(axes.index(dim) for dim in entries.sorted_by),
-    )
+    shape, coords = (tuple(x[axis] for axis in axes) for x in (entries.shape, entries.coords))
+    values = entries.values.transpose(0, *inner)
+    return entries.moved(coords, map(axes.index, entries.sorted_by), shape=shape, values=values)

@@ -1,6 +1,5 @@
 """An einsum's operands, rewritten so that each label has one size and no operand repeats it."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -79,13 +78,9 @@ def _diagonal(a: SparseArray, labels: Labels, name: str) -> SparseArray:
     for dim in repeated:
         entries = entries.keep(entries.coords[dim] == entries.coords[labels.index(labels[dim])])
     dims = [labels.index(label) for label in own]
-    entries = dataclasses.replace(
-        entries,
-        shape=tuple(entries.shape[dim] for dim in dims),
-        coords=tuple(entries.coords[dim] for dim in dims),
-        sorted_by=tuple(dict.fromkeys(own.index(labels[dim]) for dim in entries.sorted_by)),
-    )
-    return summed(entries, name)
+    shape, coords = (tuple(x[dim] for dim in dims) for x in (entries.shape, entries.coords))
+    sorted_by = dict.fromkeys(own.index(labels[dim]) for dim in entries.sorted_by)
+    return summed(entries.moved(coords, sorted_by, shape=shape), name)
 
 
 def _precontracted(dense: list[Labelled], sparse: list[Labelled], out: Labels) -> list[Labelled]:

@@ -1,6 +1,5 @@
 """Numbering tuples of coordinates, in order, by integers that the count of entries bounds."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -86,8 +85,8 @@ def ascends(entries: Entries, dims: Sequence[int]) -> bool:
 
 def with_dimension(entries: Entries, coordinate: Array, size: int) -> Entries:
     """The entries with one more, last dimension."""
-    shape, coords = (*entries.shape, size), (*entries.coords, coordinate)
-    return dataclasses.replace(entries, shape=shape, coords=coords)
+    coords = (*entries.coords, coordinate)
+    return entries.moved(coords, entries.sorted_by, shape=(*entries.shape, size))
 
 
 def _zeros(entries: Entries) -> Array:

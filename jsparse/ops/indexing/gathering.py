@@ -10,7 +10,6 @@ from jsparse.encoding import Level
 from jsparse.primitives.arrays import (
     Array,
     arange,
-    both,
     cast,
     index_dtype,
     is_traced,
@@ -135,14 +134,9 @@ def gather(
         coords = [None if c is None else take(c, owner) for c in entries.coords]
         coords[dims[0]], shape[dims[0]] = take(numbers, position), len(numbers)
         source = owner if source is None else take(source, owner)
-        entries = dataclasses.replace(
-            entries,
-            shape=tuple(shape),
-            coords=tuple(coords),
-            values=take_often(entries.values, owner),
-            mask=owner >= 0,
-            sorted_by=_before(entries.sorted_by, dims),
-            packed=True,
+        values, sorted_by = take_often(entries.values, owner), _before(entries.sorted_by, dims)
+        entries = entries.moved(
+            coords, sorted_by, shape=tuple(shape), values=values, mask=owner >= 0, packed=True
         )
     return entries
 
@@ -197,17 +191,12 @@ def gather_rows(a: SparseArray, rows: Array, room: Room, *, once: bool) -> Entri
     entries = walk(_as_list(a, by_level, take_often(to_host(a.buffer), position)))
     block = len(entries.values) // len(row) if len(row) else 1
     row, live = (x if block == 1 else namespace(x).repeat(x, block) for x in (row, live))
-    entries = dataclasses.replace(
-        entries, mask=both(entries.mask, live), packed=packed and entries.packed
-    )
+    entries = dataclasses.replace(entries.keep(live), packed=packed and entries.packed)
     if top.level.floordiv or is_windowed(a, dim):
         entries = entries.keep(entries.coords[dim] == take(rows, row))
-    return dataclasses.replace(
-        entries,
-        shape=tuple(len(rows) if d == dim else n for d, n in enumerate(entries.shape)),
-        coords=tuple(row if d == dim else c for d, c in enumerate(entries.coords)),
-        sorted_by=entries.sorted_by or (dim,),
-    )
+    shape = tuple(len(rows) if d == dim else n for d, n in enumerate(entries.shape))
+    coords = (row if d == dim else c for d, c in enumerate(entries.coords))
+    return entries.moved(coords, entries.sorted_by or (dim,), shape=shape)
 
 
 def _search(top: StoredLevel, key: Array) -> tuple[Array, Array]:

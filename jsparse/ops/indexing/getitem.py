@@ -244,13 +244,8 @@ def _placed(entries: Entries, subscript: Subscript) -> Entries:
     # A new axis is constant, so it may stand wherever a format is likely to want it.
     for new in (place for place in range(len(shape)) if place not in claimed):
         sorted_by.insert(sum(place < new for place in sorted_by), new)
-    return dataclasses.replace(
-        entries,
-        shape=shape,
-        coords=tuple(coords),
-        values=entries.values.reshape(len(entries.values), *widths),
-        sorted_by=tuple(sorted_by),
-    )
+    values = entries.values.reshape(len(entries.values), *widths)
+    return entries.moved(coords, sorted_by, shape=shape, values=values)
 
 
 def _bound(

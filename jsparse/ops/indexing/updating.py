@@ -219,7 +219,7 @@ def _moved(new: Entries, subscript: Subscript, features: list[int], mode: str) -
             coords[axis] = part.window.offset + part.window.stride * steps
     for places, last in _is_last(subscript) if mode == "set" else ():
         new = new.keep(take(last, number(places)))
-    return dataclasses.replace(new, shape=subscript.source, coords=tuple(coords))
+    return new.moved(coords, (), shape=subscript.source)
 
 
 def _joined(old: Entries, new: Entries, *, distinct: bool) -> Entries:

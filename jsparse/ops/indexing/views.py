@@ -1,6 +1,5 @@
 """Views: a window of an array, described by its encoding and stored in its parent's buffers."""
 
-import dataclasses
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -126,15 +125,9 @@ def in_windows(entries: Entries, windows: Sequence[Window]) -> Entries:
         coords[dim], mask = shifted, both(mask, (shifted >= 0) & (shifted < size))
         if isinstance(stride, int) and stride < 0 and dim in sorted_by:
             sorted_by = sorted_by[: sorted_by.index(dim)]
-    return dataclasses.replace(
-        entries,
-        shape=tuple(window.size for window in windows),
-        coords=tuple(coords),
-        values=values,
-        mask=mask,
-        sorted_by=sorted_by,
-        packed=entries.packed and mask is entries.mask,
-    ).knowing(lines_ascend=entries.lines_ascend and forward)
+    shape, packed = tuple(w.size for w in windows), entries.packed and mask is entries.mask
+    shown = entries.moved(coords, sorted_by, shape=shape, values=values, mask=mask, packed=packed)
+    return shown.knowing(lines_ascend=entries.lines_ascend and forward)
 
 
 def _windows(

@@ -91,12 +91,10 @@ def _with_features(entries: Entries, features: Collection[int]) -> Entries:
     """The entries with just these features. A dimension that becomes one has size 1."""
     entries = entries.explode(dim for dim in entries.features if dim not in features)
     widths = (entries.shape[dim] for dim in sorted(features))
-    return dataclasses.replace(
-        entries,
-        coords=tuple(None if dim in features else c for dim, c in enumerate(entries.coords)),
-        values=entries.values.reshape(len(entries.values), *widths),
-        sorted_by=tuple(dim for dim in entries.sorted_by if dim not in features),
-    )
+    coords = (None if dim in features else c for dim, c in enumerate(entries.coords))
+    sorted_by = (dim for dim in entries.sorted_by if dim not in features)
+    values = entries.values.reshape(len(entries.values), *widths)
+    return entries.moved(coords, sorted_by, values=values)
 
 
 def _all_pairs(mine: Entries, theirs: Entries, shape: Shape) -> tuple[Entries, Array]:

@@ -160,20 +160,11 @@ def _reduced_entries(reducer: Reducer, a: SparseArray, axes: Axes, keepdims: boo
     groups, found = by_pattern(whole.explode(axes), axes, level_order, places=reducer.finds_place)
     zeros = namespace(found.mask).zeros(groups.count, np.int32)
     values = to_host(reducer.over_groups(groups))
-    return dataclasses.replace(
-        found,
-        shape=shape,
-        coords=tuple(
-            zeros if dim in axes and dim not in whole.features else found.coords[dim]
-            for dim in dims
-        ),
-        values=values.reshape(groups.count, *(shape[place] for place in features)),
-        sorted_by=tuple(
-            dims.index(dim)
-            for dim in (*found.sorted_by, *axes)
-            if dim in dims and dim not in whole.features
-        ),
-    )
+    values = values.reshape(groups.count, *(shape[place] for place in features))
+    sparse = [dim for dim in dims if dim not in whole.features]
+    coords = (zeros if dim in axes and dim in sparse else found.coords[dim] for dim in dims)
+    sorted_by = (dims.index(dim) for dim in (*found.sorted_by, *axes) if dim in sparse)
+    return found.moved(coords, sorted_by, shape=shape, values=values)
 
 
 def _on_same_pattern(reducer: Reducer, a: SparseArray, axes: Axes, keepdims: bool) -> SparseArray:

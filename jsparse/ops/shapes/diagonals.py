@@ -87,9 +87,7 @@ def diags(
 
     def make(*vectors: SparseArray) -> Entries:
         parts = [
-            dataclasses.replace(
-                e, shape=e.shape * 2, coords=e.coords * 2, sorted_by=e.sorted_by and (0, 1)
-            )
+            e.moved(e.coords * 2, e.sorted_by and (0, 1), shape=e.shape * 2)
             for e in map(walk_all, vectors)
         ]
         entries = joined(parts, [(max(-k, 0), max(k, 0)) for k in ks], shape)
@@ -160,7 +158,7 @@ def diagonal(
         # On a diagonal, either coordinate gives the order of both.
         known = dict.fromkeys(min(dim, len(rest)) for dim in entries.sorted_by)
         shape, coords = (*entries.shape[:-2], length), (*others, i if offset > 0 else j)
-        entries = dataclasses.replace(entries, shape=shape, coords=coords, sorted_by=tuple(known))
+        entries = entries.moved(coords, known, shape=shape)
         places = math.prod(size for size, c in zip(shape, coords) if c is not None)
         return at_most(entries, places) if entries.distinct else entries
 

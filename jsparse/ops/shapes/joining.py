@@ -1,6 +1,5 @@
 """Larger arrays from smaller ones: concatenated, along a diagonal, or as a Kronecker product."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -198,9 +197,7 @@ def _members_on_diagonal(
             coords[dim] = shifted(coords[dim], start, size[dim])
         own = tuple(dim - lead for dim in entries.sorted_by[lead:])
         ascends = entries.sorted_by[:lead] == tuple(range(lead)) and own[:1] in ((0,), (1,))
-        return dataclasses.replace(
-            entries, shape=size, coords=tuple(coords), sorted_by=own if ascends else ()
-        )
+        return entries.moved(coords, own if ascends else (), shape=size)
 
     if whole:
         result = rebuild("block_diag", make, on_grid(a), n_batch=0, capacity=capacity)

@@ -1,6 +1,5 @@
 """Arrays put side by side, each at its offsets, into a larger one that is otherwise empty."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -116,12 +115,11 @@ def joined(parts: Sequence[Entries], starts: Sequence[Shape], shape: Shape) -> E
     ]
     orders = zip(*(part.sorted_by for part in parts))
     sorted_by = tuple(dims[0] for dims in itertools.takewhile(lambda d: len(set(d)) == 1, orders))
-    return dataclasses.replace(
-        parts[0],
-        shape=shape,
-        coords=tuple(coords),
-        values=_chained(values),
-        mask=mask,
+    return Entries(
+        shape,
+        tuple(coords),
+        _chained(values),
+        mask,
         sorted_by=sorted_by if sorted_by and sorted_by[0] in apart else (),
         distinct=bool(apart) and all(part.distinct for part in parts),
         packed=all(part.mask is None for part in parts[:-1]) and parts[-1].packed,

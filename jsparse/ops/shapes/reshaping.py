@@ -1,6 +1,5 @@
 """The same elements under other axes: transposed, reshaped or broadcast."""
 
-import dataclasses
 import functools
 import math
 import operator
@@ -219,9 +218,7 @@ def _reshaped(a: SparseArray, shape: Shape) -> Entries:
         sorted_by, known = sorted_by + group[1], known[len(group[0]) :]
     widths = (size for size, coordinate in zip(shape, moved) if coordinate is None)
     values = entries.values.reshape(len(entries.values), *widths)
-    return dataclasses.replace(
-        entries, shape=shape, coords=tuple(moved), values=values, sorted_by=sorted_by
-    )
+    return entries.moved(moved, sorted_by, shape=shape, values=values)
 
 
 def _groups(old: Shape, new: Shape) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
@@ -282,10 +279,7 @@ def _repeated(a: SparseArray, shape: Shape) -> Entries:
     inner, slots = sorted([*stretched, *entries.features]), len(entries.values)
     index_dtype(slots * math.prod(shape[dim] for dim in stretched))
     values = entries.values.reshape(slots, *(entries.shape[dim] for dim in inner))
-    return dataclasses.replace(
-        entries,
-        shape=shape,
-        coords=tuple(None if dim in inner else c for dim, c in enumerate(entries.coords)),
-        values=namespace(values).broadcast_to(values, (slots, *(shape[dim] for dim in inner))),
-        sorted_by=tuple(dim for dim in entries.sorted_by if dim not in stretched),
-    ).explode(stretched)
+    values = namespace(values).broadcast_to(values, (slots, *(shape[dim] for dim in inner)))
+    coords = (None if dim in inner else c for dim, c in enumerate(entries.coords))
+    sorted_by = (dim for dim in entries.sorted_by if dim not in stretched)
+    return entries.moved(coords, sorted_by, shape=shape, values=values).explode(stretched)
