@@ -51,7 +51,7 @@ def as_values(x: Any, dtype: Any = None, *, name: str, mask: Array = None) -> Ar
                 f"{type(x).__name__} of dtype {host.dtype}."
             )
         x, result = host, rounded(host, dtype_for(host.dtype, dtype), copy=True)
-    if result.dtype not in (x.dtype, bool) and _is_readable(x):
+    if result.dtype not in (x.dtype, bool) and is_readable(x):
         _check_cast(np.asarray(x), np.asarray(result), mask, name)
     return result
 
@@ -60,7 +60,8 @@ def _is_number(dtype: np.dtype) -> bool:
     return dtype.kind == "b" or (dtype.kind != "m" and jnp.issubdtype(dtype, np.number))
 
 
-def _is_readable(*arrays: Array) -> bool:
+def is_readable(*arrays: Array) -> bool:
+    """Whether NumPy can read them: none is traced, or has a part in another process."""
     return not is_traced(*arrays) and all(getattr(x, "is_fully_addressable", True) for x in arrays)
 
 
@@ -75,7 +76,7 @@ def _check_cast(values: np.ndarray, result: np.ndarray, mask: Array, name: str) 
     elif not values.size or not misfits(np.array([values.min(), values.max()]), dtype).any():
         return
     wrong = misfits(values, dtype)
-    if mask is not None and _is_readable(mask) and values.shape[: mask.ndim] == mask.shape:
+    if mask is not None and is_readable(mask) and values.shape[: mask.ndim] == mask.shape:
         wrong = where(np.asarray(mask), wrong, False)
     if wrong.any():
         raise misfit(f"{name}: the value", values[wrong][0], dtype)
@@ -147,7 +148,7 @@ def narrowed(values: np.ndarray, dtype: np.dtype, what: str = "the value") -> np
 
 def sums_may_overflow(values: Array) -> bool:
     """Whether concrete values are so large that a sum of some of them might leave their dtype."""
-    if values.dtype == bool or values.size < 2 or not _is_readable(values):
+    if values.dtype == bool or values.size < 2 or not is_readable(values):
         return False
     values = np.asarray(values)
     parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
@@ -164,7 +165,7 @@ def _safe_sum(dtype: np.dtype) -> float:
 
 def check_sums(coords: Sequence[Array], values: Array, mask: Array = None, name: str = "") -> None:
     """Refuses concrete duplicates whose sum does not fit their dtype. As for `from_coords`."""
-    if not (_is_readable(*coords, mask) and sums_may_overflow(values)):
+    if not (is_readable(*coords, mask) and sums_may_overflow(values)):
         return
     used = np.nonzero(np.ones(coords[0].shape, bool) if mask is None else np.asarray(mask))
     keys = [*used[:-1], *(np.asarray(c)[used] for c in coords)]
@@ -255,6 +256,12 @@ def require_sparse(a: Any, name: str) -> SparseArray:
             f"{name} needs a sparse array, but got {type(a).__name__}. Convert it with js.asarray."
         )
     return a
+
+
+def require_jax_function(f: Any, name: str) -> None:
+    """Refuses what is no function, and NumPy's own, which cannot be traced."""
+    if not callable(f) or isinstance(f, np.ufunc):
+        raise ValueError(f"{name} must be a function of JAX arrays, such as jnp.add, but is {f!r}.")
 
 
 def result_dtype(*operands: Any) -> np.dtype:

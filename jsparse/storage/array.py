@@ -45,9 +45,18 @@ class SparseArray(Methods):
         """The very same index buffers with this value buffer, unchecked."""
         return SparseArray(layout or self.layout, self.frozen or self.pattern, buffer)
 
-    def shares_pattern(self, other: SparseArray) -> bool:
-        """Whether both are known, without reading the data, to have entries in the same slots."""
-        if self.layout.for_new_values != other.layout.for_new_values:
+    def shares_pattern(self, other: SparseArray, *, any_features: bool = False) -> bool:
+        """Whether both are known, without reading the data, to have entries in the same slots.
+
+        With `any_features`, the features may differ in size, unless the arrays are views.
+        """
+        mine, theirs = self.layout.for_new_values, other.layout.for_new_values
+        if mine != theirs and not (
+            any_features
+            and mine.encoding == theirs.encoding
+            and not mine.is_view
+            and all(n == theirs.shape[d] or d in mine.features for d, n in enumerate(mine.shape))
+        ):
             return False
         if self.frozen or other.frozen:
             return self.frozen == other.frozen

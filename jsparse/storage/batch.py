@@ -52,40 +52,38 @@ def inherited_by_elements(a: SparseArray, x: Array) -> Array:
     return per_member(lambda _, x: x, a, x, n_batch=lead, values=True)
 
 
-def per_host_member(
-    function: Callable[..., Any], tree: Any, batch_shape: Shape, inherit: bool = True
-) -> list[Any] | None:
-    """`function` of each member, if there are any and NumPy can do it without compiling."""
-    if not (math.prod(batch_shape) and is_host_data(tree)):
-        return None
-    return list(map(inheriting(function) if inherit else function, members(tree, batch_shape)))
-
-
-def map_to_arrays(function: Callable[..., Any], a: SparseArray, *, inherit: bool = True) -> Any:
-    """`per_member` for a function with dense results, which compiles nothing for host data."""
-    results = per_host_member(function, a, a.batch_shape, inherit)
-    return (
-        to_device(stack_leaves(results, a.batch_shape))
-        if results
-        else per_member(function, a, inherit=inherit)
-    )
-
-
-def map_to_sparse(
-    function: Callable[..., SparseArray],
+def map_to_arrays(
+    function: Callable[..., Any],
     tree: Any,
-    batch_shape: Shape,
+    batch_shape: Shape | None = None,
     capacity: int | None = None,
     *,
     inherit: bool = True,
-) -> SparseArray:
-    """The same for a sparse result. Host members are padded to `capacity`, or else the largest."""
-    results = per_host_member(function, tree, batch_shape, inherit)
-    if not results:
-        return per_member(function, tree, n_batch=len(batch_shape), inherit=inherit)
-    return to_device(
-        join(results, batch_shape, results[0].layout, capacity) if batch_shape else results[0]
-    )
+) -> Any:
+    """`per_member` of one operand, which for host data goes `one_by_one` and compiles nothing.
+
+    `batch_shape` may be left out for a sparse array.
+    """
+    batch = tree.batch_shape if batch_shape is None else batch_shape
+    if not (math.prod(batch) and is_host_data(tree)):
+        return per_member(function, tree, n_batch=len(batch), inherit=inherit)
+    function = inheriting(function) if inherit else function
+    return to_device(one_by_one(function, (tree,), batch, capacity))
+
+
+def one_by_one(
+    function: Callable[..., Any], operands: Sequence[Any], batch: Shape, capacity: int | None = None
+) -> Any:
+    """`function` of each member of a batch that is not empty, in a Python loop, and joined.
+
+    Concrete members can so be counted exactly. Sparse results are then padded to `capacity`, or
+    else to the largest. The leaves of the result may be NumPy's.
+    """
+    results = [function(*member) for member in zip(*(members(x, batch) for x in operands))]
+    if not (batch and isinstance(results[0], SparseArray)):
+        return stack_leaves(results, batch)
+    largest = max(results, key=lambda a: a.capacity)  # Its integers may have been widened.
+    return join(results, batch, largest.layout, capacity)
 
 
 def join(

@@ -7,16 +7,22 @@ from typing import Any
 
 import jax
 
-from jsparse.encoding import Encoding, FormatLike
-from jsparse.primitives.arrays import to_device
+from jsparse.encoding import Encoding, FormatLike, resolve_format
+from jsparse.primitives.arrays import Array, to_device
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import per_member, walk_all
 from jsparse.storage.convert import convert, store
-from jsparse.storage.encodings import coo_encoding, result_encoding, target_encoding
+from jsparse.storage.dense import from_dense, stored_whole
+from jsparse.storage.encodings import (
+    chosen_encoding,
+    coo_encoding,
+    result_encoding,
+    target_encoding,
+)
 from jsparse.storage.entries import Entries
-from jsparse.storage.marks import inherited
+from jsparse.storage.marks import failed, inherited
 from jsparse.storage.members import is_host_data, members, stack_leaves
 from jsparse.storage.pack import pack
 from jsparse.storage.seal import as_capacity
@@ -87,10 +93,7 @@ def build_whole(
     """
     ndim = len(entries.shape)
     features = tuple(dim - n_batch for dim in entries.features if dim >= n_batch)
-    if format is None:
-        encoding = result_encoding(like.layout, ndim - n_batch, features).batched(n_batch)
-    else:
-        encoding = target_encoding(format, ndim, n_batch, features)
+    encoding = chosen_encoding(format, like.layout, ndim, n_batch, features)
     faults = inherited(name, like, operands)
     return store(entries, encoding, as_capacity(capacity), faults=faults, widen=format is None)
 
@@ -146,3 +149,27 @@ def fold_batch(a: SparseArray, n_batch: int) -> SparseArray:
     for _ in range(n_batch):
         function = jax.vmap(function)
     return function(a)
+
+
+def dense_result(
+    x: Array,
+    name: str,
+    format: FormatLike,
+    capacity: int | None,
+    *operands: Any,
+    drop_zeros: bool = False,
+) -> Any:
+    """A result that is dense unless the user gives a format. It then inherits from `operands`.
+
+    All its elements are stored; with `drop_zeros`, only the others, as `asarray` does.
+    """
+    if format is None:
+        return x
+    if drop_zeros:
+        stored = from_dense(x, resolve_format(format, x.ndim), capacity)
+    elif x.ndim:
+        encoding = target_encoding(format, x.ndim, 0, ())
+        stored = convert(stored_whole(x), encoding, as_capacity(capacity))
+    else:
+        raise ValueError(f"{name}: the result is a scalar, so it takes no format=.")
+    return failed(stored, inherited(name, operands))

@@ -10,7 +10,7 @@ from jsparse.primitives.arrays import Array, arange, on_host, ravel, take, to_de
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.storage.array import SparseArray
-from jsparse.storage.batch import join, map_to_sparse, per_member, walk_all
+from jsparse.storage.batch import join, map_to_arrays, per_member, walk_all
 from jsparse.storage.blocks import from_grid, same_blocks
 from jsparse.storage.entries import Entries
 from jsparse.storage.layout import Layout, check_positions, layout_of
@@ -30,26 +30,12 @@ def convert(
     if encoding.n_batch != a.n_batch:
         return store(walk_all(a), encoding, capacity, faults=inherited(name, a))
     target = layout_of(encoding.member(), a.layout.shape)
-    member = functools.partial(
-        convert_member, encoding=target.encoding, capacity=capacity, name=name
-    )
-    return map_to_sparse(
+    if target.encoding == a.layout.encoding and capacity is None:  # Batch slices alone differ.
+        return a
+    member = functools.partial(repack, encoding=target.encoding, capacity=capacity, name=name)
+    return map_to_arrays(
         member, a, a.batch_shape, _bound(a, target) if capacity is None else capacity
     )
-
-
-def convert_member(
-    a: SparseArray,
-    encoding: Encoding,
-    capacity: int | None = None,
-    *,
-    name: str,
-    widen: bool = False,
-) -> SparseArray:
-    """One member under another encoding. Its buffers may be NumPy's."""
-    if a.layout.encoding == encoding and capacity is None:
-        return a
-    return repack(a, encoding, capacity, name=name, widen=widen)
 
 
 def repack(
@@ -71,7 +57,7 @@ def repack(
 
 
 def _bound(a: SparseArray, target: Layout) -> int:
-    """The capacity that `convert_member` gives when it cannot count."""
+    """The capacity that `repack` gives when it cannot count."""
     source = a.layout
     if same_blocks(source, target):
         source, target = source.grid, target.grid

@@ -1,13 +1,12 @@
 """Dense arrays as sparse ones: with every element stored, or only those that are not zero."""
 
 import math
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.encoding import Encoding, Level
+from jsparse.encoding import Encoding
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -21,27 +20,26 @@ from jsparse.primitives.arrays import (
 )
 from jsparse.primitives.guard import Faults
 from jsparse.storage.array import SparseArray
-from jsparse.storage.batch import map_to_sparse
+from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.blocks import from_grid
+from jsparse.storage.encodings import coo_encoding
 from jsparse.storage.entries import Entries
 from jsparse.storage.layout import Layout, layout_of, new_layout
 from jsparse.storage.pack import pack
 from jsparse.storage.pattern import FrozenPattern, Pattern
 
 
-def stored_whole(x: Array, n_batch: int = 0, features: Sequence[int] = ()) -> SparseArray:
+def stored_whole(x: Array, n_batch: int = 0, features: tuple[int, ...] = ()) -> SparseArray:
     """A dense array with every element stored: CSR, for a matrix. `features` are a member's."""
     x, shape = to_host(x), x.shape[n_batch:]
-    *outer, last = (dim for dim in range(len(shape)) if dim not in features)
-    levels = [Level("dense", dim) for dim in (*outer, last, *features)]
-    levels[len(outer)] = Level("compressed", last)
-    layout = layout_of(Encoding(levels), shape)
-    rows, width, above = layout.segments, shape[last], (None,) * len(outer)
+    lead = len(shape) - len(features) - 1
+    layout = layout_of(coo_encoding(len(shape), features, lead=lead), shape)
+    rows, width, above = layout.segments, layout.sizes[lead], (None,) * lead
     pattern = Pattern(
         (*above, np.arange(rows + 1, dtype=index_dtype(rows * width)) * width),
         (*above, np.tile(arange(width), rows)),
     )
-    x = x.transpose(*range(n_batch), *(n_batch + level.dim for level in levels))
+    x = x.transpose(*range(n_batch), *(n_batch + level.dim for level in layout.levels))
     values = x.reshape(*x.shape[:n_batch], rows * width, *layout.entry_shape)
     return SparseArray(layout, FrozenPattern(pattern) if n_batch else pattern, values)
 
@@ -67,7 +65,7 @@ def from_dense(x: Array, encoding: Encoding, capacity: int | None = None) -> Spa
             else jnp.zeros(0, int)
         )
         capacity = int(counts.max(initial=0))
-    return map_to_sparse(
+    return map_to_arrays(
         lambda m: _member_from_dense(to_host(m), layout, capacity), x, batch, capacity
     )
 

@@ -1,7 +1,19 @@
 """The encoding of a result: the user's format, an operand's where it fits, or COO."""
 
+import functools
+from collections.abc import Sequence
+
 from jsparse.encoding import Encoding, FormatLike, Level, format_name, resolve_format
 from jsparse.storage.layout import Layout, has_one_child
+
+
+def chosen_encoding(
+    format: FormatLike, like: Layout, ndim: int, n_batch: int, features: tuple[int, ...]
+) -> Encoding:
+    """A whole result's encoding: the user's format if there is one, else that nearest to `like`."""
+    if format is None:
+        return result_encoding(like, ndim - n_batch, features).batched(n_batch)
+    return target_encoding(format, ndim, n_batch, features)
 
 
 def target_encoding(
@@ -36,17 +48,39 @@ def result_encoding(like: Layout, ndim: int, features: tuple[int, ...] = ()) -> 
         return coo_encoding(ndim, features)
     if ndim == len(like.shape) and levels[0].dim == dims[1]:
         dims.reverse()
-    sparse = [Level("dense", dims[0]), Level("compressed", dims[1])]
-    return Encoding(sparse + [Level("dense", dim) for dim in features])
+    return coo_encoding(ndim, features, tuple(dims), lead=1)
 
 
+@functools.lru_cache(maxsize=1024)
 def coo_encoding(
-    ndim: int, features: tuple[int, ...] = (), order: tuple[int, ...] | None = None
+    ndim: int,
+    features: tuple[int, ...] = (),
+    order: tuple[int, ...] | None = None,
+    *,
+    lead: int = 0,
+    canonical: bool = True,
 ) -> Encoding:
-    """Sorted COO without duplicates over the dimensions in `order`, above dense features."""
+    """COO over the dimensions in `order`, of which the first `lead` are dense, above features.
+
+    It is sorted and has no duplicates, if `canonical`. A matrix with `lead=1` is CSR.
+    """
     dims = [dim for dim in (range(ndim) if order is None else order) if dim not in features]
-    sparse = [
-        Level("singleton" if k else "compressed", dim, unique=k == len(dims) - 1)
-        for k, dim in enumerate(dims)
+    levels = [Level("dense", dim) for dim in (*dims, *features)]
+    sparse = slice(lead, len(dims))
+    levels[sparse] = coo_levels(levels[sparse], unique=canonical, ordered=canonical)
+    return Encoding(levels)
+
+
+def coo_levels(over: Sequence[Level], *, unique: bool, ordered: bool) -> list[Level]:
+    """Levels that list the coordinates of the levels `over`, one tuple for each entry."""
+    return [
+        Level(
+            "singleton" if k else "compressed",
+            level.dim,
+            floordiv=level.floordiv,
+            mod=level.mod,
+            unique=unique and k == len(over) - 1,
+            ordered=ordered,
+        )
+        for k, level in enumerate(over)
     ]
-    return Encoding(sparse + [Level("dense", dim) for dim in features])

@@ -21,7 +21,7 @@ from jsparse.primitives.guard import Faults
 from jsparse.primitives.marks import spoiled
 from jsparse.primitives.settings import error_setting
 from jsparse.storage.array import SparseArray
-from jsparse.storage.members import vmap_members
+from jsparse.storage.members import members, vmap_members
 from jsparse.storage.pattern import TREE_MAP, Pattern
 from jsparse.storage.shapes import require_fitting
 
@@ -136,8 +136,7 @@ def _is_broken(a: SparseArray, reads: Dimensions) -> Array:
 
     pattern = jax.tree.map(to_host, a.pattern._replace(window=None))
     if on_host(*pattern.buffers()):
-        members = (jax.tree.map(operator.itemgetter(i), pattern) for i in np.ndindex(a.batch_shape))
-        broken = any(map(member, members))
+        broken = any(map(member, members(pattern, a.batch_shape)))
     else:
         mapped = functools.reduce(lambda f, _: jax.vmap(f), range(a.n_batch), member)
         broken = sharding.call_on_mesh(lambda pattern: mapped(pattern).any(), pattern)

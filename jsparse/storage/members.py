@@ -49,10 +49,16 @@ def is_host_data(*trees: Any) -> bool:
 
 
 def members(tree: Any, batch_shape: Shape) -> Iterator[Any]:
-    """The members of a pytree with these leading axes, in row-major order."""
+    """The members of a pytree whose leading axes broadcast to these, in row-major order.
+
+    An unbatched sparse array is every member.
+    """
     leaves, structure = jax.tree.flatten(tree)
     leaves = [to_host(leaf) for leaf in leaves]
+    n = 0 if isinstance(tree, SparseArray) and not tree.n_batch else len(batch_shape)
+    sizes = leaves[0].shape[:n] if leaves else ()
     for index in np.ndindex(batch_shape):
+        index = tuple(k % size for k, size in zip(index, sizes))
         yield jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
 
 

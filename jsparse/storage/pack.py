@@ -17,7 +17,6 @@ from jsparse.primitives.arrays import (
     index_dtype,
     is_traced,
     namespace,
-    on_host,
     ravel,
     scatter,
     where,
@@ -35,8 +34,8 @@ from jsparse.storage.layout import (
     has_one_child,
     new_layout,
 )
-from jsparse.storage.levels import LEVEL_TYPES, Nodes, Packing, Reach
-from jsparse.storage.seal import check_capacity, seal
+from jsparse.storage.levels import LEVEL_TYPES, Nodes, Packing
+from jsparse.storage.seal import check_capacity, recounted, seal
 
 
 def pack(
@@ -84,6 +83,18 @@ def pack(
             else len(stream.values)
         )
     positions, coordinates, nodes = _pack_levels(stream, layout, capacity, bound, one_each, faults)
+    uncounted = None
+    if capacity is not None and layout.has_fixed_capacity:
+        check_capacity(faults, np.int64(nodes.count), capacity)
+    elif capacity is not None and capacity < bound:
+        needed = stream.positions[-1]
+        if not one_each:
+            starts = run_starts(stream.positions, stream.keys[: len(run)], len(stream.values))
+            needed = starts.sum(dtype=needed.dtype)
+        check_capacity(faults, needed, capacity)
+        # A level under another that was cut short has not seen every entry.
+        if faults.flag is not None and any(x is not None for x in positions[layout.lead + 1 :]):
+            uncounted = needed
 
     if nodes.total is not None:
         values = fit(stream.values, nodes.count)
@@ -94,7 +105,7 @@ def pack(
     dims = [level.dim for level in layout.levels]
     axes = filled + [dims.index(dim) for dim in entries.features]
     values = values.transpose(0, *(1 + np.argsort(axes)).tolist()) if axes else values
-    return seal(layout, positions, coordinates, values, faults, widen=widen)
+    return recounted(seal(layout, positions, coordinates, values, faults, widen=widen), uncounted)
 
 
 def _added(nodes: Nodes, stream: Stream, fill: int | None, distinct: bool) -> Array:
@@ -185,7 +196,6 @@ def _pack_levels(
     nodes = Nodes(layout.segments, slots, bounds=stream.positions)
     positions: list[Array] = [None] * lead
     coordinates: list[Array] = [None] * lead
-    head = max((k for k in range(split) if LEVEL_TYPES[levels[k].kind].has_positions), default=None)
 
     def room(k: int, parents: int, needed: Array) -> int:
         if exact:
@@ -209,19 +219,6 @@ def _pack_levels(
         positions.append(level_positions)
         coordinates.append(level_coordinates)
 
-    if capacity is not None and head is None:
-        check_capacity(faults, np.int64(nodes.count), capacity)
-    elif capacity is not None and head is not None and capacity < bound:
-        needed = stream.positions[-1]
-        if not one_each:
-            needed = run_starts(stream.positions, keys, slots).sum(dtype=needed.dtype)
-        check_capacity(faults, needed, capacity)
-        if head > lead and not (on_host(needed) and needed <= capacity):
-            # Levels above were cut too, so this one has not seen every entry.
-            stored = LEVEL_TYPES[levels[head].kind](
-                levels[head], 0, Reach(1, 1), positions[head], None
-            )
-            positions[head] = where(needed > capacity, stored.recount(needed), positions[head])
     return positions, coordinates, nodes
 
 

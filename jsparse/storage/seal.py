@@ -36,6 +36,21 @@ def check_capacity(faults: Faults, needed: Array, capacity: int) -> None:
     faults.check(needed > capacity, message, needed)
 
 
+def recounted(a: SparseArray, needed: Array) -> SparseArray:
+    """A member just packed, whose `nse` is to be `needed` if that did not fit. None is unknown.
+
+    The last segment that has entries is stretched: positions [0, 2, 3, 3] become [0, 2, 7, 7].
+    """
+    if needed is None or a.layout.has_fixed_capacity:
+        return a
+    positions = list(a.pattern.positions)
+    k, old = [(k, buffer) for k, buffer in enumerate(positions) if buffer is not None][-1]
+    most = min(np.iinfo(old.dtype).max, np.iinfo(needed.dtype).max)
+    stays = (old != old[-1:]) | (needed <= a.capacity)
+    positions[k] = where(stays, old, cast(needed.clip(max=most), old.dtype))
+    return SparseArray(a.layout, a.pattern._replace(positions=tuple(positions)), a.buffer)
+
+
 def seal(
     layout: Layout,
     positions: Sequence[Array],

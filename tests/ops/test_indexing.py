@@ -192,6 +192,13 @@ def test_too_small_a_capacity():
         spoiled.validate()
 
 
+def test_a_gather_cut_short_counts_its_entries_under_a_level_with_padding():
+    a = js.asarray(np.ones((3, 4), np.float32), "dcsr")
+    with js.on_error("nan"):
+        spoiled = jax.jit(lambda a, rows: a.at[rows].get(capacity=5))(a, np.array([2, 0, 2]))
+    assert spoiled.nse == 12
+
+
 @pytest.mark.cpu_only
 def test_members_of_a_batch_keep_their_type_and_compile_nothing(caplog):
     xs = dense((4, 5, 7))

@@ -14,7 +14,7 @@ from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed_from_host
 from jsparse.primitives.settings import error_setting
 from jsparse.storage import Layout, Pattern, SparseArray
-from jsparse.storage.batch import map_to_sparse
+from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.layout import new_layout
 from jsparse.storage.levels import LEVEL_TYPES
 from jsparse.storage.seal import seal
@@ -66,7 +66,7 @@ def assemble(
         check_member(SparseArray(layout, signed, a.buffer), faults, len(batch))
         return seal(layout, signed.positions, signed.coordinates, a.buffer, faults)
 
-    result = map_to_sparse(member, raw, batch, inherit=False)
+    result = map_to_arrays(member, raw, batch, inherit=False)
     if is_traced(*given.buffers()) or error_setting.value != "raise":
         return result
 

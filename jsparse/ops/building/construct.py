@@ -12,7 +12,7 @@ from jsparse.primitives.arrays import Array, arange, cast, index_dtype, namespac
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Entries, SparseArray, pack
-from jsparse.storage.batch import map_to_sparse
+from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.convert import store
 from jsparse.storage.layout import new_layout
 from jsparse.storage.seal import as_capacity
@@ -102,7 +102,7 @@ def from_coords(
         return pack(entries, encoding.member(), capacity, faults=faults)
 
     blocked = new_layout(encoding.member(), sparse + features).has_blocks
-    return map_to_sparse(
+    return map_to_arrays(
         member,
         (coords, values, mask),
         batch,

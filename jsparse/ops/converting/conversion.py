@@ -1,19 +1,20 @@
 """The same array in another form: dense, another format, another dtype, or tidied."""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from jsparse.encoding import FormatLike, resolve_format
-from jsparse.ops.inputs import require_sparse
+from jsparse.ops.inputs import is_readable, require_sparse
 from jsparse.primitives.arrays import Array, cast, is_traced, scatter, to_device, to_host, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed_from_host, split_as
 from jsparse.primitives.settings import error_setting
 from jsparse.primitives.summing import can_drift
 from jsparse.storage import SparseArray, convert, walk, without_duplicates
-from jsparse.storage.batch import join, map_to_arrays
+from jsparse.storage.batch import map_to_arrays, one_by_one
 from jsparse.storage.convert import repack
 from jsparse.storage.encodings import target_encoding
 from jsparse.storage.marks import inheriting
@@ -55,10 +56,12 @@ def asformat(
     """See `SparseArray.asformat`."""
     if n_batch is not None or n_dense is not None:
         encoding = resolve_format(format, a.ndim, n_batch=n_batch, n_dense=n_dense)
-    elif format is None:
-        encoding = a.encoding if capacity is None else a.encoding.replace(slices=None)
-    else:
+    elif format is not None:
         encoding = target_encoding(format, a.ndim, a.n_batch, a.layout.features)
+    elif capacity is not None:
+        encoding = a.encoding.replace(slices=None)
+    else:
+        return a
     return convert(a, encoding, as_capacity(capacity))
 
 
@@ -111,26 +114,16 @@ def compact(
         raise ValueError(
             "compact: the count of a traced pattern is not known while tracing. Pass capacity=."
         )
-    given = a
-    if all(
-        getattr(x, "is_fully_addressable", True) for x in jax.tree.leaves(a) if not is_traced(x)
-    ):
-        a = jax.tree.map(lambda x: x if is_traced(x) else np.asarray(x), a)  # Sharded ones too.
-    encoding = a.layout.encoding.replace(slices=None)
-    patterns = (
-        [a.pattern] * np.prod(a.batch_shape, dtype=int)
-        if a.frozen
-        else members(a.pattern, a.batch_shape)
-    )
+    if not math.prod(a.batch_shape):
+        return a
+    host, encoding = a, a.layout.encoding.replace(slices=None)
+    if is_readable(*(x for x in jax.tree.leaves(a) if not is_traced(x))):
+        host = jax.tree.map(lambda x: x if is_traced(x) else np.asarray(x), a)  # Sharded ones too.
     repacked = inheriting(lambda member: repack(member, encoding, name="compact"))
-    exact = [
-        repacked(SparseArray(a.layout, pattern, values))
-        for pattern, values in zip(patterns, members(a.buffer, a.batch_shape))
-    ]
-    if not exact or (a.frozen and exact[0].capacity == a.capacity):
-        return given
-    result = join(exact, a.batch_shape, exact[0].layout) if a.n_batch else exact[0]
-    return to_device(split_as(given.buffer, result, a.n_batch))
+    result = one_by_one(repacked, (host,), a.batch_shape)
+    if a.frozen and result.capacity == a.capacity:
+        return a
+    return to_device(split_as(a.buffer, result, a.n_batch))
 
 
 @placed_from_host

@@ -3,13 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 
-from jsparse.encoding import Encoding, Level
 from jsparse.ops.einsums.contraction import Labelled, Labels, contract, contract_onto
 from jsparse.ops.einsums.numbering import ascends, ranked, with_dimension
 from jsparse.ops.pointwise.matching import look_up, summed
 from jsparse.primitives.arrays import Array, arange
 from jsparse.primitives.guard import Faults
-from jsparse.storage import Entries, SparseArray, build, pack, unview, walk
+from jsparse.storage import Entries, SparseArray, build, coo_encoding, pack, unview, walk
 
 
 def sparse_labels(a: SparseArray, labels: Labels) -> Labels:
@@ -102,11 +101,6 @@ def looked_up(name: str, a: Labelled, b: Labelled, slot_label: int) -> tuple[Lab
 
 def _listed(entries: Entries, name: str, lead: tuple[int, ...] = ()) -> SparseArray:
     """The entries in any order, duplicates and all, under dense levels for `lead`."""
-    dims = [d for d in range(len(entries.shape)) if d not in (*lead, *entries.features)]
-    levels = [Level("dense", dim) for dim in lead]
-    levels += [
-        Level("singleton" if k else "compressed", dim, unique=False, ordered=False)
-        for k, dim in enumerate(dims)
-    ]
-    levels += [Level("dense", dim) for dim in entries.features]
-    return pack(entries, Encoding(levels), faults=Faults(name))
+    order = tuple(dict.fromkeys((*lead, *range(len(entries.shape)))))
+    encoding = coo_encoding(len(order), entries.features, order, lead=len(lead), canonical=False)
+    return pack(entries, encoding, faults=Faults(name))

@@ -4,12 +4,11 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype
@@ -19,17 +18,16 @@ from jsparse.ops.einsums.fibers import contract_keeping, sparse_labels
 from jsparse.ops.einsums.normal_form import label_sizes, normal_form
 from jsparse.ops.einsums.sparse_products import UnknownCount
 from jsparse.ops.inputs import as_operand, require_sparse, result_dtype
-from jsparse.ops.pointwise.arithmetic import dense_result
 from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.ops.pointwise.merging import reformatted
 from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.primitives.arrays import accumulator, is_traced, to_device, to_host
+from jsparse.primitives.arrays import accumulator, is_traced, to_device
 from jsparse.storage import SparseArray, convert, layout_of, per_member, without_duplicates
-from jsparse.storage.batch import join
-from jsparse.storage.build import fold_batch
+from jsparse.storage.batch import one_by_one
+from jsparse.storage.build import dense_result, fold_batch
 from jsparse.storage.encodings import target_encoding
 from jsparse.storage.layout import Shape
-from jsparse.storage.members import stack_leaves, with_batch_shape
+from jsparse.storage.members import with_batch_shape
 from jsparse.storage.seal import as_capacity
 
 
@@ -163,7 +161,7 @@ def _over_batch(terms: Sequence[Labelled], out: Labels, target: Target) -> Any:
             raise
     shape = tuple(sizes[label] for label in batch)
     if math.prod(shape):
-        return _one_by_one(member, arrays, shape)
+        return to_device(one_by_one(member, arrays, shape))
     empty = functools.partial(member, target=dataclasses.replace(target, capacity=0))
     return per_member(empty, *arrays, n_batch=len(batch))
 
@@ -178,19 +176,3 @@ def _batch_first(x: Any, labels: Labels, batch: Labels) -> tuple[Any, Labels]:
         return x.reshape(shape + x.shape[len(own) :]), rest
     x = fold_batch(arranged(x, labels, own + rest), len(own))
     return with_batch_shape(x, shape if own else ()), rest
-
-
-def _one_by_one(member: Callable[..., Any], arrays: Sequence[Any], batch: Shape) -> Any:
-    """Members with concrete patterns, each counted exactly, then padded to the largest."""
-    arrays = jax.tree.map(to_host, arrays)
-
-    def at(x: Any, index: Shape) -> Any:
-        if isinstance(x, SparseArray) and not x.n_batch:
-            return x
-        index = tuple(k if n > 1 else 0 for k, n in zip(index, x.shape))
-        return jax.tree.map(lambda leaf: leaf[index], x)
-
-    results = [member(*(at(x, index) for x in arrays)) for index in np.ndindex(batch)]
-    if not isinstance(results[0], SparseArray):
-        return to_device(stack_leaves(results, batch))
-    return to_device(join(results, batch, max(results, key=lambda x: x.capacity).layout))

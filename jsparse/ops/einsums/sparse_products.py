@@ -8,13 +8,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from jsparse.encoding import Encoding
 from jsparse.ops.einsums.contraction import Labelled, Labels
 from jsparse.ops.einsums.numbering import Numbering, ascends, numbered
 from jsparse.ops.pointwise.streams import sealed
-from jsparse.primitives.arrays import Array, arange, cast, is_traced, scatter, where
+from jsparse.primitives.arrays import Array, arange, is_traced, scatter, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.primitives.pairs import Rows
@@ -24,7 +22,7 @@ from jsparse.primitives.stream import Stream
 from jsparse.storage import Entries, Layout, SparseArray, pack, walk
 from jsparse.storage.layout import new_layout
 from jsparse.storage.lookup import stream_of
-from jsparse.storage.seal import check_capacity
+from jsparse.storage.seal import check_capacity, recounted
 from jsparse.storage.walk import unwalk
 
 
@@ -86,7 +84,7 @@ def sparse_product(
     result = pack(entries, encoding, capacity, faults=faults, widen=widen)
     if faults.flag is None or slots != capacity:
         return result
-    return _recounted(result, stream.positions[-1])
+    return recounted(result, stream.positions[-1])
 
 
 def _check_count(faults: Faults, stream: Stream, capacity: int) -> None:
@@ -182,15 +180,3 @@ def _matrices(
         )
 
     return [matrix(k) for k in range(len(operands))], rows, columns
-
-
-def _recounted(a: SparseArray, count: Array) -> SparseArray:
-    """A result that may have been cut short, counting the entries that it should have."""
-    positions = list(a.pattern.positions)
-    head = max(k for k, buffer in enumerate(positions) if buffer is not None)
-    dtype = positions[head].dtype
-    most = cast(count.clip(max=min(np.iinfo(dtype).max, np.iinfo(count.dtype).max)), dtype)
-    positions[head] = where(
-        (positions[head] != a.capacity) | (count <= a.capacity), positions[head], most
-    )
-    return SparseArray(a.layout, a.pattern._replace(positions=tuple(positions)), a.buffer)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jsparse.encoding import Level
 from jsparse.primitives.arrays import (
     Array,
     arange,
@@ -24,6 +23,7 @@ from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.search import find_between, lower_bound
 from jsparse.storage import Entries, Layout, Pattern, SparseArray, layout_of, walk
+from jsparse.storage.encodings import coo_levels
 from jsparse.storage.levels import StoredLevel
 from jsparse.storage.seal import check_capacity
 from jsparse.storage.walk import is_windowed, window_of
@@ -221,17 +221,7 @@ def _as_list(a: SparseArray, by_level: Sequence[Array], values: Array) -> Sparse
     """
     layout, last = a.layout, a.layout.split - 1
     ordered = all(level.ordered for level in layout.levels) and (layout.ordered or layout.distinct)
-    levels = [
-        Level(
-            "singleton" if k else "compressed",
-            level.dim,
-            floordiv=level.floordiv,
-            mod=level.mod,
-            unique=k == last and layout.distinct,
-            ordered=ordered,
-        )
-        for k, level in enumerate(layout.levels[: layout.split])
-    ]
+    levels = coo_levels(layout.levels[: layout.split], unique=layout.distinct, ordered=ordered)
     encoding = layout.encoding.replace(
         levels=(*levels, *layout.levels[layout.split :]), pos_width=0, crd_width=0
     )

@@ -14,16 +14,7 @@ from jsparse.ops.indexing.gathering import Room, gather, gather_rows, row_dimens
 from jsparse.ops.indexing.subscripts import Part, Subscript, read_subscript
 from jsparse.ops.indexing.views import Window, in_windows, window_bound
 from jsparse.ops.pointwise.mapping import with_values
-from jsparse.primitives.arrays import (
-    Array,
-    cast,
-    is_traced,
-    namespace,
-    to_device,
-    to_host,
-    unravel,
-    where,
-)
+from jsparse.primitives.arrays import Array, is_traced, namespace, to_device, to_host, unravel
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import (
@@ -43,7 +34,7 @@ from jsparse.storage.layout import Shape
 from jsparse.storage.lookup import element_at
 from jsparse.storage.marks import failed
 from jsparse.storage.members import map_leaves
-from jsparse.storage.seal import as_capacity
+from jsparse.storage.seal import as_capacity, recounted
 
 
 @placed
@@ -69,7 +60,7 @@ def getitem(
     result = _on_same_pattern(a, subscript)
     if result is None:
         result = _sparse_part(a, subscript, like, format, capacity)
-    elif format is not None or capacity is not None:
+    else:
         result = asformat(result, format, capacity=capacity)
     return failed(result, faults)
 
@@ -176,7 +167,7 @@ def _members(
             widen=True,
             bound=_bound(a, subscript, entries, encoding),
         )
-        return _recounted(result, room) if is_final else result
+        return recounted(result, room.needed) if is_final else result
 
     # Rows that are gone to hand their coordinates on, and must not cost a pass over all others.
     dim = row_dimension(a.layout)
@@ -260,14 +251,3 @@ def _bound(
         return None
     places = math.prod(n for n, c in zip(entries.shape, entries.coords) if c is not None)
     return min(places, len(entries.values))
-
-
-def _recounted(a: SparseArray, room: Room) -> SparseArray:
-    """If a gather was cut short without raising, `nse` is to tell what it needed."""
-    compressed = [k for k, p in enumerate(a.pattern.positions) if p is not None]
-    if room.needed is None or not compressed:
-        return a
-    positions, k = list(a.pattern.positions), compressed[-1]
-    stretched = a.pattern.open(a.layout)[k].recount(cast(room.needed, positions[k].dtype))
-    positions[k] = where(room.needed > room.capacity, stretched, positions[k])
-    return SparseArray(a.layout, a.pattern._replace(positions=tuple(positions)), a.buffer)

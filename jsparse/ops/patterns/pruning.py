@@ -24,7 +24,7 @@ from jsparse.primitives.arrays import (
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, SparseArray, pack, walk_all, without_duplicates
-from jsparse.storage.batch import map_to_sparse
+from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.build import rebuild
 from jsparse.storage.convert import store
 from jsparse.storage.encodings import target_encoding
@@ -93,7 +93,7 @@ def top_k(
     def member(x: Array) -> SparseArray:
         return pack(rule(n).of_dense(x), encoding.member(), capacity, faults=Faults("top_k"))
 
-    return map_to_sparse(member, a, a.shape[:n], capacity)
+    return map_to_arrays(member, a, a.shape[:n], capacity)
 
 
 def _count_and_group(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse.encoding import FormatLike
-from jsparse.ops.converting.conversion import asformat, todense
+from jsparse.ops.converting.conversion import todense
 from jsparse.ops.inputs import as_operand, result_dtype
 from jsparse.ops.pointwise.mapping import map_arithmetic, map_linear
 from jsparse.ops.pointwise.merging import Rule, broadcast_shape, merge_by, reformatted
@@ -18,9 +18,8 @@ from jsparse.primitives.guard import Faults
 from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, unview
 from jsparse.storage.batch import inherited_by_elements
-from jsparse.storage.dense import stored_whole
+from jsparse.storage.build import dense_result
 from jsparse.storage.layout import Shape
-from jsparse.storage.marks import failed, inherited
 
 Function = Callable[[Any, Any], Any]
 
@@ -147,20 +146,6 @@ def compare(op: Function, a: Any, b: Any) -> Any:
     if b is None or isinstance(b, str):
         return NotImplemented
     return _apply(f"comparison ({op.__name__})", op, a, b)
-
-
-def dense_result(
-    x: jax.Array, name: str, format: FormatLike, capacity: int | None, *operands: Any
-) -> Any:
-    """A result that is dense by default. With a format, all its elements are stored.
-
-    It then takes the mark of any of the `operands`.
-    """
-    if format is None:
-        return x
-    if not x.ndim:
-        raise ValueError(f"{name}: the result is a scalar, so it takes no format=.")
-    return failed(asformat(stored_whole(x), format, capacity=capacity), inherited(name, operands))
 
 
 def _apply(

@@ -113,7 +113,9 @@ def merge_by(
 ) -> SparseArray:
     """`merge` under any rule."""
     whole, capacity = broadcast_shape(a, b, name), as_capacity(capacity)
-    if rule.both is not None and _share_slots(a, b):
+    # Summing duplicates or copying a view keeps the slots alike only if the batches are alike.
+    alike = (a.layout.distinct and not a.layout.is_view) or a.batch_shape == b.batch_shape
+    if rule.both is not None and alike and a.shares_pattern(b, any_features=True):
         return reformatted(_on_shared_pattern(rule, a, b), format, capacity)
     like = max(a, b, key=lambda x: len(x.layout.shape))
     shape = whole[len(whole) - len(like.layout.shape) :]
@@ -259,20 +261,6 @@ def _elementwise(f: Any, *arrays: Array) -> Array:
             f"{result.shape} for {shape}. To change the features, use map on the result."
         )
     return jnp.broadcast_to(result, shape)
-
-
-def _share_slots(a: SparseArray, b: SparseArray) -> bool:
-    """Whether both are known to have their entries in the same slots. Features may broadcast."""
-    first, second = a.layout.for_new_values, b.layout.for_new_values
-    if first.encoding != second.encoding:
-        return False
-    differ = {dim for dim, n in enumerate(first.stored_shape) if n != second.stored_shape[dim]}
-    if first != second and (first.is_view or not differ <= set(first.features)):
-        return False
-    plain = first.distinct and not first.is_view
-    return (plain or a.batch_shape == b.batch_shape) and a.shares_pattern(
-        b.reusing_pattern(b.buffer, first)
-    )
 
 
 def _on_shared_pattern(rule: Rule, a: SparseArray, b: SparseArray) -> SparseArray:

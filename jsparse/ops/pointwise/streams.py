@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Collection
 
-from jsparse.encoding import Encoding, FormatLike, Level
+from jsparse.encoding import FormatLike, Level
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.arrays import fit, is_traced
 from jsparse.primitives.guard import Faults
@@ -14,13 +14,14 @@ from jsparse.storage import (
     Pattern,
     SparseArray,
     build,
+    coo_encoding,
     layout_of,
     pack,
     per_member,
     unview,
     walk,
 )
-from jsparse.storage.encodings import result_encoding, target_encoding
+from jsparse.storage.encodings import chosen_encoding
 from jsparse.storage.layout import Shape
 from jsparse.storage.lookup import stream_of
 from jsparse.storage.seal import check_capacity, seal
@@ -28,16 +29,10 @@ from jsparse.storage.seal import check_capacity, seal
 
 def stream_layout(like: Layout, shape: Shape, features: Collection[int]) -> Layout:
     """The sorted stream without duplicates that is nearest to `like`, and keeps these features."""
-    order = list(dict.fromkeys(level.dim for level in like.levels))
-    dims = [dim for dim in order if dim not in features]
-    lead = min(len({level.dim for level in like.levels[: like.lead]}), len(dims) - 1)
-    levels = [Level("dense", dim) for dim in dims[:lead]]
-    levels += [
-        Level("singleton" if k else "compressed", dim, unique=dim == dims[-1])
-        for k, dim in enumerate(dims[lead:])
-    ]
-    levels += [Level("dense", dim) for dim in order if dim in features]
-    return layout_of(Encoding(levels), shape)
+    order = tuple(dict.fromkeys(level.dim for level in like.levels))
+    kept = tuple(dim for dim in order if dim in features)
+    lead = min(len({level.dim for level in like.levels[: like.lead]}), len(order) - len(kept) - 1)
+    return layout_of(coo_encoding(len(order), kept, order, lead=max(lead, 0)), shape)
 
 
 def has_form(layout: Layout, form: Layout) -> bool:
@@ -111,10 +106,7 @@ def build_from_streams(
     `most` is how many entries such a stream may count, if that is more than its slots.
     """
     n_batch, ndim = max(x.n_batch for x in operands), len(form.shape)
-    if format is None:
-        target = result_encoding(like.layout, ndim, form.features).batched(n_batch)
-    else:
-        target = target_encoding(format, n_batch + ndim, n_batch, form.features)
+    target = chosen_encoding(format, like.layout, n_batch + ndim, n_batch, form.features)
 
     def entries(*members: SparseArray) -> Entries:
         stream = make(*members)

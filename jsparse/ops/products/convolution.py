@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.encoding import FormatLike, resolve_format
+from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype, todense
 from jsparse.ops.inputs import as_shape, as_values, result_dtype
 from jsparse.primitives.arrays import (
@@ -30,8 +30,7 @@ from jsparse.primitives.placement import placed
 from jsparse.primitives.summing import add_by_id, add_in_turn, can_drift
 from jsparse.storage import Entries, SparseArray, per_member, walk_all
 from jsparse.storage.blocks import entry_extents
-from jsparse.storage.build import fold_batch, rebuild
-from jsparse.storage.dense import from_dense
+from jsparse.storage.build import dense_result, fold_batch, rebuild
 from jsparse.storage.layout import Shape
 from jsparse.storage.marks import failed, inherited
 
@@ -80,10 +79,7 @@ def conv(
     if not isinstance(kernel, SparseArray):
         raise ValueError("conv needs a sparse image or kernel. For dense ones, use jax.lax.conv.")
     out = _of_dense_image(cast(x, dtype), astype(kernel, dtype), steps)
-    if format is None:
-        return out
-    stored = from_dense(out, resolve_format(format, out.ndim), capacity)
-    return failed(stored, inherited("conv", kernel))
+    return dense_result(out, "conv", format, capacity, kernel, drop_zeros=True)
 
 
 def _output_shape(image: Shape, kernel: Shape, steps: Shape) -> Shape:

@@ -7,17 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.encoding import FormatLike, resolve_format
+from jsparse.encoding import FormatLike
 from jsparse.ops.einsums.contraction import Labels, contract, contract_onto
 from jsparse.ops.einsums.labelled import labelled_einsum
-from jsparse.ops.inputs import as_operand, require_sparse
+from jsparse.ops.inputs import as_operand, require_jax_function, require_sparse
 from jsparse.ops.products.aggregation import REDUCTIONS, Semiring, aggregate
 from jsparse.ops.products.semiring import semiring_product
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray
-from jsparse.storage.dense import from_dense, stored_whole
-from jsparse.storage.marks import failed, inherited, refuse_broken
+from jsparse.storage.build import dense_result
+from jsparse.storage.dense import stored_whole
+from jsparse.storage.marks import refuse_broken
 
 ROW, INNER, COLUMN, FIRST_BATCH = range(4)
 
@@ -80,11 +81,7 @@ def _generalised(
         raise ValueError(
             f"matmul: reduce is {semiring.reduce!r}; choose one of {', '.join(REDUCTIONS)}."
         )
-    if not callable(semiring.combine) or isinstance(semiring.combine, np.ufunc):
-        raise ValueError(
-            "matmul: combine must be a function of JAX arrays, such as jnp.add, but is "
-            f"{semiring.combine!r}."
-        )
+    require_jax_function(semiring.combine, "matmul: combine")
     sparse = [isinstance(x, SparseArray) for x in (a, b)]
     if not any(sparse):
         raise ValueError(
@@ -102,11 +99,7 @@ def _generalised(
         raise ValueError("matmul: with reduce= or combine=, mask= needs two sparse operands.")
     else:
         result = aggregate(a, b, semiring)
-    result = result.squeeze(vectors)
-    if format is None:
-        return result
-    stored = from_dense(result, resolve_format(format, result.ndim), capacity)
-    return failed(stored, inherited("matmul", a, b))
+    return dense_result(result.squeeze(vectors), "matmul", format, capacity, a, b, drop_zeros=True)
 
 
 def _labels(a: Any, b: Any) -> tuple[Labels, Labels, Labels]:

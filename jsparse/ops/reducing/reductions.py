@@ -14,7 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse.encoding import FormatLike
-from jsparse.ops.inputs import as_axes, as_operand, require_sparse, result_dtype
+from jsparse.ops.inputs import (
+    as_axes,
+    as_operand,
+    require_jax_function,
+    require_sparse,
+    result_dtype,
+)
 from jsparse.ops.reducing.reducers import Reducer
 from jsparse.ops.reducing.results import apply_reducer
 from jsparse.primitives.arrays import accumulator, has_x64
@@ -54,10 +60,7 @@ def reduce(
         [ -1. -inf]
     """
     a, identity = require_sparse(a, "reduce"), as_operand(identity, name="reduce: identity")
-    if not callable(op) or isinstance(op, np.ufunc):
-        raise ValueError(
-            f"reduce: op must be a function of JAX arrays, such as jnp.add, but is {op!r}."
-        )
+    require_jax_function(op, "reduce: op")
     if np.ndim(identity):
         raise ValueError(f"reduce: identity must be a scalar, but has shape {identity.shape}.")
     dtype = result_dtype(a, identity)

@@ -60,8 +60,6 @@ def apply_reducer(
         # A batch is traced, so that the capacity of the result follows from its type.
         function = _compiled_to_sparse if a.n_batch else _to_sparse
         result = function(reducer, a, axes, bool(keepdims), format is None)
-    if format is None and capacity is None:
-        return result
     return asformat(result, format, capacity=capacity)
 
 

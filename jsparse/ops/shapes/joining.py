@@ -75,7 +75,8 @@ def concatenate(
     if axis < n:
         return _join_batches([fold_batch(a, n) for a in parts], axis, like, format, capacity)
     *starts, size = itertools.accumulate((a.shape[axis] for a in parts), initial=0)
-    if axis - n in like.layout.features and all(_same_slots(like, a) for a in parts):
+    along_features = axis - n in like.layout.features and not like.layout.is_view
+    if along_features and all(like.shares_pattern(a, any_features=True) for a in parts):
         return asformat(_join_features(parts, axis - n), format, capacity=capacity)
     offsets = [(0,) * axis + (start,) + (0,) * len(after) for start in starts]
     shape = (*before, size, *after)
@@ -114,15 +115,6 @@ def _join_batches(
             ]
     result = map_leaves(lambda *leaves: namespace(*leaves).concatenate(leaves, axis), *parts)
     return asformat(result, format, capacity=capacity)
-
-
-def _same_slots(a: SparseArray, b: SparseArray) -> bool:
-    """Whether both share a pattern, whatever the widths of their features."""
-    return (
-        a.layout.levels == b.layout.levels
-        and not (a.layout.is_view or b.layout.is_view)
-        and a.shares_pattern(b.reusing_pattern(b.buffer, a.layout))
-    )
 
 
 def _join_features(parts: Sequence[SparseArray], dim: int) -> SparseArray:

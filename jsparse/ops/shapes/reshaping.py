@@ -53,7 +53,7 @@ def transpose(
     kept = next(k for k, axis in enumerate(order) if axis >= n)
     inner = tuple(axis - kept for axis in order[kept:])
     if kept == n:
-        return _formatted(_relabelled(a, inner), format, capacity)
+        return asformat(_relabelled(a, inner), format, capacity=capacity)
     return rebuild(
         "transpose",
         lambda a: permuted(walk_all(a), inner),
@@ -99,10 +99,6 @@ def _relabelled(a: SparseArray, axes: tuple[int, ...]) -> SparseArray:
     return SparseArray(layout, pattern._replace(window=window), a.buffer)
 
 
-def _formatted(a: SparseArray, format: FormatLike, capacity: int | None) -> SparseArray:
-    return a if format is None and capacity is None else asformat(a, format, capacity=capacity)
-
-
 @placed
 def reshape(
     a: SparseArray,
@@ -137,7 +133,7 @@ def reshape(
     layout, rank = a.layout, len(a.layout.shape)
     same_members = shape[-rank:] == layout.shape and _may_be_batch(a, shape)
     if same_members and math.prod(shape[:-rank]) == math.prod(a.batch_shape):
-        return _formatted(with_batch_shape(a, shape[:-rank]), format, capacity)
+        return asformat(with_batch_shape(a, shape[:-rank]), format, capacity=capacity)
     used, n = _common_batch(a, shape)
     a, member = with_batch_shape(a, shape[:n] + a.batch_shape[used:]), shape[n:]
     index_dtype(*member)
@@ -265,7 +261,7 @@ def broadcast_to(
         )
         if shape[:n] == a.batch_shape or own != (None, None):
             return a
-    return _formatted(with_batch_shape(a, shape[:n], broadcast=True), format, capacity)
+    return asformat(with_batch_shape(a, shape[:n], broadcast=True), format, capacity=capacity)
 
 
 def _repeated(a: SparseArray, shape: Shape) -> Entries:

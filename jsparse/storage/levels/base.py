@@ -146,10 +146,6 @@ class StoredLevel(abc.ABC):
         """The positions, lengthened for more parents that have no children."""
         return None
 
-    def recount(self, count: Array) -> Array:
-        """The positions, with the last segment stretched so that they count `count` children."""
-        return self.positions
-
     def count(self) -> Array:
         """How many positions are in use, even if more than the slots."""
         slots, extent, gaps = self.reach

@@ -79,10 +79,6 @@ class Compressed(StoredLevel):
     def padded_positions(self, length: int) -> Array:
         return fit(self.positions, length, self.positions[-1])
 
-    def recount(self, count: Array) -> Array:
-        slot = arange(len(self.positions), self.positions)
-        return where(slot < len(self.positions) - 1, self.positions, count)
-
     def has_bad_positions(self) -> Array:
         return (self.positions[0] != 0) | ~in_range(self.segments[-1], len(self.coordinates) + 1)
 
