@@ -11,7 +11,6 @@ from jsparse.primitives.arrays import Array, arange, fit, to_device, to_host, un
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import Entries
 from jsparse.storage.layout import Layout, Shape
-from jsparse.storage.levels import LEVEL_TYPES
 from jsparse.storage.marks import Dimensions, inheriting
 from jsparse.storage.members import is_host_data, members, stack_leaves, vmap_members
 from jsparse.storage.pack import level_room
@@ -105,7 +104,7 @@ def _lengths(layout: Layout, capacity: int, arrays: Sequence[SparseArray]) -> li
     """The length of each level's positions, and its slots."""
     lengths, slots = [], 1
     for k, level in enumerate(layout.levels[: layout.split]):
-        kind, room = LEVEL_TYPES[level.kind], 0
+        kind, room = layout.types[k], 0
         if kind.has_positions:
             longest = max(len(a.pattern.coordinates[k]) for a in arrays)
             room = max(level_room(layout, k, slots, capacity), longest)

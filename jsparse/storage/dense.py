@@ -89,7 +89,7 @@ def _nonzero(candidates: Array, layout: Layout) -> Array:
 def _member_from_dense(x: Array, layout: Layout, capacity: int | None) -> SparseArray:
     values, grid = by_level(x, layout), layout.grid
     index_dtype(len(values))
-    mask = _nonzero(values, layout) if any(lv.kind != "dense" for lv in layout.levels) else None
+    mask = _nonzero(values, layout) if any(t.has_coordinates for t in layout.types) else None
     if mask is not None and on_host(mask):
         index, mask = np.flatnonzero(mask).astype(index_dtype(len(values))), None
         values = take(values, index)

@@ -40,7 +40,7 @@ def result_encoding(like: Layout, ndim: int, features: tuple[int, ...] = ()) -> 
     encoding = like.for_new_values.encoding.replace(slices=None)
     levels = like.levels[: like.split]
     one_child = has_one_child(levels)
-    general = not one_child and all(level.kind != "structured" for level in levels)
+    general = not (one_child or like.grouped)
     if general and ndim == len(like.shape) and set(like.features) <= set(features):
         return encoding
     dims = [dim for dim in range(ndim) if dim not in features]

@@ -12,6 +12,7 @@ import numpy as np
 
 from jsparse.encoding import Encoding, Level
 from jsparse.primitives.arrays import has_x64, index_dtype
+from jsparse.storage.levels import LEVEL_TYPES
 
 Shape = tuple[int, ...]
 MOST_EMPTY_ROWS = 2**28
@@ -23,6 +24,7 @@ class Layout:
     Attributes:
         shape: The member's shape; for a view, the window's.
         stored_shape: The shape that the buffers describe; for a view, the parent's.
+        types: The type of each level, which has its properties.
         sizes: The size of each level.
         split: How many levels tell entries apart. The rest are dense and make up an entry.
         lead: How many dense levels come first. Their positions are the segments of a stream.
@@ -32,6 +34,7 @@ class Layout:
         is_packed: Whether the entries come first, and all padding after them.
         is_searchable: Whether coordinates can be located level by level, with no sort.
         ordered: Whether slots ascend by level coordinates.
+        grouped: The level that keeps n of every m coordinates, if there is one.
         is_stream: Whether the buffers are one list of positions, and coordinates for every entry.
     """
 
@@ -41,7 +44,8 @@ class Layout:
         self._hash = hash(self._key)
         self.levels = levels = encoding.levels
         self.sizes = tuple(level.size(stored_shape) for level in levels)
-        sparse = [k for k, level in enumerate(levels) if level.kind != "dense"]
+        self.types = types = tuple(LEVEL_TYPES[level.kind] for level in levels)
+        sparse = [k for k, kind in enumerate(types) if kind.has_coordinates]
         self.split = sparse[-1] + 1 if sparse else len(levels)
         self.lead = sparse[0] if sparse else max(len(levels) - 1, 0)
         self.entry_shape = self.sizes[self.split :]
@@ -54,20 +58,18 @@ class Layout:
             if stored_shape[level.dim] % (level.mod or 1) or size < (level.m or 0)
         )
         self.is_view = encoding.slices is not None
-        kinds = [level.kind for level in levels[: self.split]]
-        self.is_loose = "loose_compressed" in kinds
+        self.is_loose = any(kind.has_gaps for kind in types)
         self.is_packed = not (self.is_loose or self.is_view or self.overhang)
-        self.has_fixed_capacity = not self.is_loose and "compressed" not in kinds
-        runs = all(
-            level.unique or following.kind == "singleton"
-            for level, following in itertools.pairwise(levels[: self.split])
-        )
+        self.has_fixed_capacity = not any(kind.has_positions for kind in types)
+        self.grouped = next((level for level in levels if level.n is not None), None)
+        runs = all(a.unique or b.is_branchless for a, b in zip(levels, types[1 : self.split]))
         self.distinct = runs and (not sparse or levels[sparse[-1]].unique)
         self.is_searchable = runs and all(level.ordered for level in levels)
         self.ordered = self.is_searchable and not self.is_loose
-        self.is_stream = not self.is_view and kinds[self.lead :] == ["compressed"] + [
-            "singleton"
-        ] * (self.split - self.lead - 1)
+        self.is_stream = (
+            not (self.is_view or self.is_loose or self.has_fixed_capacity)
+            and self.run_end(self.lead) == self.split
+        )
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Layout) and self._key == other._key)
@@ -115,6 +117,11 @@ class Layout:
         return layout_of(
             self.encoding.replace(levels=levels), tuple(shape[d] for d in sorted(shape))
         )
+
+    def run_end(self, k: int) -> int:
+        """The level after `k` and the branchless ones under it, which share its positions."""
+        below = range(k + 1, self.split)
+        return next((j for j in below if not self.types[j].is_branchless), self.split)
 
     def possible_entries(self, shape: Shape) -> int:
         """How many distinct entries a member of `shape` can have under these levels."""
@@ -196,7 +203,9 @@ def dimension_order(levels: Sequence[Level]) -> tuple[tuple[int, ...], bool]:
 
 def has_one_child(levels: Sequence[Level]) -> bool:
     """Whether a singleton lies under a unique level, so that only some patterns fit."""
-    return any(b.kind == "singleton" and a.unique for a, b in itertools.pairwise(levels))
+    return any(
+        a.unique and LEVEL_TYPES[b.kind].is_branchless for a, b in itertools.pairwise(levels)
+    )
 
 
 def buffer_dtype(width: int, bound: int) -> np.dtype:

@@ -34,7 +34,7 @@ from jsparse.storage.layout import (
     has_one_child,
     new_layout,
 )
-from jsparse.storage.levels import LEVEL_TYPES, Nodes, Packing
+from jsparse.storage.levels import Nodes, Packing
 from jsparse.storage.seal import check_capacity, recounted, seal
 
 
@@ -203,38 +203,35 @@ def _pack_levels(
         return level_room(layout, k, parents, bound if capacity is None else capacity)
 
     for k in range(lead, split):
-        end = _told_apart_by(levels[:split], k)
+        end, kind = _told_apart_by(layout, k), layout.types[k]
         identity: Sequence[Array] | None = keys[: end - lead]
-        settled = levels[k].kind == "singleton" and not levels[k - 1].unique
-        if settled or (one_each and end == split and levels[k].kind != "singleton"):
+        settled = kind.is_branchless and not levels[k - 1].unique
+        if settled or (one_each and end == split and not kind.is_branchless):
             identity = None
-        if nodes.total is not None and levels[k].kind != "singleton":
+        if nodes.total is not None and not kind.is_branchless:
             nodes = Nodes(nodes.count, slots, owner=where(stream.live, arange(slots, *keys), -1))
         packing = Packing(
             nodes, keys[k - lead], identity, functools.partial(room, k, nodes.count), faults
         )
-        level_positions, level_coordinates, nodes = LEVEL_TYPES[levels[k].kind].pack(
-            levels[k], layout.sizes[k], packing
-        )
+        level_positions, level_coordinates, nodes = kind.pack(levels[k], layout.sizes[k], packing)
         positions.append(level_positions)
         coordinates.append(level_coordinates)
 
     return positions, coordinates, nodes
 
 
-def _told_apart_by(levels: Sequence[Level], k: int) -> int:
+def _told_apart_by(layout: Layout, k: int) -> int:
     """How many levels tell the nodes of level `k` apart: for a nonunique one, some below it too."""
-    end = k + 1
+    levels, end = layout.levels[: layout.split], k + 1
     while end < len(levels) and not levels[end - 1].unique:
         end += 1
     # A singleton under a unique level has room for one child, so the nodes that may repeat must.
-    may_repeat = any(level.kind != "singleton" for level in levels[k + 1 : end])
+    may_repeat = layout.run_end(k) < end
     return len(levels) if may_repeat and has_one_child(levels[end - 1 :]) else end
 
 
 def level_room(layout: Layout, k: int, parents: int, capacity: int) -> int:
     """The slots of compressed level `k` in an array of this capacity."""
-    below = layout.levels[k + 1 : layout.split]
-    if all(level.kind == "singleton" for level in below) or not layout.levels[k].unique:
+    if layout.run_end(k) == layout.split or not layout.levels[k].unique:
         return capacity
     return min(capacity, parents * layout.sizes[k])

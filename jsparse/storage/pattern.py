@@ -11,7 +11,7 @@ import numpy as np
 
 from jsparse.primitives.arrays import Array, to_device, to_host
 from jsparse.storage.layout import Layout
-from jsparse.storage.levels import LEVEL_TYPES, Reach, StoredLevel
+from jsparse.storage.levels import Reach, StoredLevel
 
 TREE_MAP = (
     "Arithmetic by jax.tree.map, or an optimiser, changes the index buffers of an unfrozen array "
@@ -49,11 +49,10 @@ class Pattern(NamedTuple):
         """One member's levels, on NumPy where the buffers are concrete and on the CPU."""
         self.require_integers()
         levels: list[StoredLevel] = []
-        for level, size, positions, coordinates in zip(
-            layout.levels, layout.sizes, self.positions, self.coordinates
+        for kind, level, size, positions, coordinates in zip(
+            layout.types, layout.levels, layout.sizes, self.positions, self.coordinates
         ):
             above = levels[-1].reach if levels else Reach(1, 1)
-            kind = LEVEL_TYPES[level.kind]
             levels.append(kind(level, size, above, to_host(positions), to_host(coordinates)))
         return levels
 

@@ -68,7 +68,7 @@ def _access(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
         keyed = list(used[:1]) or [frozenset()]
     levels, last = a.layout.levels, a.layout.levels[-1]
     if (
-        [level.kind for level in levels] == ["dense", "dense", "structured"]
+        (a.layout.lead, len(levels)) == (2, 3)
         and (last.n and last.mod == last.m == levels[1].floordiv and segments.exact and a.capacity)
         and (segments.dims, keyed) == ((levels[0].dim,), [{last.dim}])
     ):
@@ -123,23 +123,16 @@ def _segments(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
     for depth in range(deepest if levels else 0, 0, -1):
         top, below = layout.levels[:depth], levels[depth:]
         dims = tuple(level.dim for level in top)
-        gaps = [level.level.kind == "loose_compressed" for level in levels]
-        loose = (
-            layout.lead == depth
-            and gaps[depth:] == [True] + [False] * (len(below) - 1)
-            and all(lv.level.kind == "singleton" for lv in below[1:])
-        )
+        loose = layout.is_loose and layout.lead == depth and layout.run_end(depth) == layout.split
         if (
             frozenset(dims) not in wanted
-            or not all(
-                level.is_whole and level.ordered and level.kind != "structured" for level in top
-            )
-            or (any(gaps) and not loose)
+            or not all(level.is_whole and level.ordered and level.n is None for level in top)
+            or (layout.is_loose and not loose)
             or (windowed & set(dims) and depth > 1)
         ):
             continue
         positions = None
-        if any(level.kind != "dense" for level in top):
+        if any(kind.has_coordinates for kind in layout.types[:depth]):
             sizes, ids = layout.sizes[:depth], level_coordinates(levels[:depth])
             count = levels[depth - 1].reach.extent
             positions = tally(ravel(ids, sizes), math.prod(sizes), in_order=True, count=count)

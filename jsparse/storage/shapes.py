@@ -1,7 +1,6 @@
 """The shapes that an encoding needs of its buffers."""
 
 from jsparse.storage.array import SparseArray
-from jsparse.storage.levels import LEVEL_TYPES
 
 
 def check_shapes(a: SparseArray, name: str) -> None:
@@ -9,7 +8,7 @@ def check_shapes(a: SparseArray, name: str) -> None:
     layout, slots = a.layout, 1
     batch = () if a.frozen else a.batch_shape
     for k, level in enumerate(layout.levels[: layout.split]):
-        kind, what = LEVEL_TYPES[level.kind], f"{name}: level {a.n_batch + k} ({level.kind})"
+        kind, what = layout.types[k], f"{name}: level {a.n_batch + k} ({level.kind})"
         positions, coordinates = a.pattern.positions[k], a.pattern.coordinates[k]
         room = coordinates.shape[-1] if coordinates is not None and coordinates.ndim else 0
         length, slots = kind.lengths(level, layout.sizes[k], slots, room)

@@ -18,11 +18,8 @@ def check_member(a: SparseArray, faults: Faults, n_batch: int = 0) -> None:
     for k, level in enumerate(levels):
         level.check(faults, f"level {n_batch + k} ({level.level.kind})")
     for k, level in enumerate(levels):
-        if level.has_coordinates and level.level.kind != "singleton":
-            end = k + 1
-            while end < len(levels) and levels[end].level.kind == "singleton":
-                end += 1
-            _check_run(levels[k:end], faults, n_batch + k)
+        if level.has_coordinates and not level.is_branchless:
+            _check_run(levels[k : a.layout.run_end(k)], faults, n_batch + k)
     _check_overhang(a, levels, faults, n_batch)
     if a.layout.encoding.explicit_val is not None:
         check_explicit_value(a, faults)
@@ -64,7 +61,7 @@ def _check_overhang(
     """Fill may reach past the shape; a coordinate that was stored on purpose may not."""
     for k, level in enumerate(levels):
         dim, block = level.level.dim, level.level.mod
-        if block and dim in a.layout.overhang and level.level.kind not in ("dense", "structured"):
+        if block and dim in a.layout.overhang and not level.has_fill:
             coords = level_coordinates(levels[: k + 1])
             outer = next(c for c, other in zip(coords, levels) if other.level.dim == dim)
             size, mask = a.layout.stored_shape[dim], level.reach.mask

@@ -16,7 +16,6 @@ from jsparse.primitives.settings import error_setting
 from jsparse.storage import Layout, Pattern, SparseArray
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.layout import new_layout
-from jsparse.storage.levels import LEVEL_TYPES
 from jsparse.storage.seal import seal
 from jsparse.storage.shapes import check_shapes
 from jsparse.storage.validate import check_member
@@ -86,17 +85,14 @@ def _saturated(x: Array, dtype: np.dtype) -> Array:
 
 
 def _pattern(layout: Layout, n_batch: int, positions: Any, coordinates: Any) -> Pattern:
-    levels = layout.levels[: layout.split]
-    kinds = [LEVEL_TYPES[level.kind] for level in levels]
+    kinds = layout.types[: layout.split]
     heads = [k for k, kind in enumerate(kinds) if kind.has_positions]
     listed = [k for k, kind in enumerate(kinds) if kind.has_coordinates]
-    runs = [k for k in listed if levels[k].kind != "singleton"]
+    runs = [k for k in listed if not kinds[k].is_branchless]
     by_level = _by_level(positions, "positions", layout, n_batch, heads)
     found = _by_level(coordinates, "coordinates", layout, n_batch, listed, runs)
     for k in runs:
-        end = next(
-            (j for j in range(k + 1, len(levels)) if levels[j].kind != "singleton"), len(levels)
-        )
+        end = layout.run_end(k)
         if end > k + 1 and k in found and not any(j in found for j in range(k + 1, end)):
             interleaved = found[k]
             count = math.prod(interleaved.shape[n_batch:])
@@ -105,9 +101,9 @@ def _pattern(layout: Layout, n_batch: int, positions: Any, coordinates: Any) -> 
                 table = to_host(interleaved).reshape(shape)
                 found.update({j: table[..., j - k].copy() for j in range(k, end)})
     for k, buffer in by_level.items():  # MLIR keeps one more loose position than it uses.
-        if levels[k].kind == "loose_compressed" and buffer.ndim and buffer.shape[-1] % 2:
+        if kinds[k].has_gaps and buffer.ndim and buffer.shape[-1] % 2:
             by_level[k] = to_host(buffer)[..., :-1]
-    return Pattern(*(tuple(map(buffers.get, range(len(levels)))) for buffers in (by_level, found)))
+    return Pattern(*(tuple(map(buffers.get, range(len(kinds)))) for buffers in (by_level, found)))
 
 
 def _by_level(

@@ -140,8 +140,8 @@ def _fitted(a: SparseArray, layout: Layout, dtype: np.dtype, capacity: int | Non
         own.encoding == layout.encoding
         and not (own.overhang or own.has_fixed_capacity)
         and all(
-            level.kind != "dense" or old == new
-            for level, old, new in list(zip(own.levels, own.sizes, layout.sizes))[1:]
+            kind.has_coordinates or old == new
+            for kind, old, new in list(zip(own.types, own.sizes, layout.sizes))[1:]
         )
         and all(n <= np.iinfo(np.int32).max for n in layout.shape)
     )

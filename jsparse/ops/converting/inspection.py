@@ -19,7 +19,7 @@ def count_entries(a: SparseArray) -> jax.Array:
     """See `SparseArray.nse`."""
 
     def member(a: SparseArray) -> Array:
-        levels = [lv for lv in a.pattern.open(a.layout) if lv.level.kind != "singleton"]
+        levels = [lv for lv in a.pattern.open(a.layout) if not lv.is_branchless]
         mask = spread(a)[2] if a.layout.is_view else None
         count = mask.sum() if mask is not None else levels[-1].count() if levels else 1
         return namespace(count).asarray(count, index_dtype(a.capacity))

@@ -28,7 +28,7 @@ def contract_keeping(
     features = tuple(label for label in keep if label not in own)
     if set(labels) <= set(keep):
         new = tuple(label for label in keep if label not in labels)
-        if new and any(level.kind == "structured" for level in a.layout.levels):
+        if new and a.layout.grouped:
             a = build(name, walk, a)  # Nothing can lie under a structured level.
         return (contract_onto(a, labels, dense, new) if dense else unview(a)), labels + new
     if len(features) == len(keep):

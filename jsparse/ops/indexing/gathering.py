@@ -147,8 +147,9 @@ def _before(sorted_by: tuple[int, ...], dims: Sequence[int]) -> tuple[int, ...]:
 
 def row_dimension(layout: Layout) -> int | None:
     """The dimension of the first level, if that level can locate a coordinate."""
-    top = layout.levels[0]
-    return top.dim if top.kind in ("dense", "compressed") and top.ordered and not top.mod else None
+    top, kind = layout.levels[0], layout.types[0]
+    can_locate = not kind.has_coordinates or (kind.has_positions and not kind.has_gaps)
+    return top.dim if can_locate and top.ordered and not top.mod else None
 
 
 def gather_rows(a: SparseArray, rows: Array, room: Room, *, once: bool) -> Entries:
@@ -173,7 +174,7 @@ def gather_rows(a: SparseArray, rows: Array, room: Room, *, once: bool) -> Entri
                 x.clip(0, held) for x in (level.children(position) if k else _search(level, key))
             ]
             each = min(held, _most_children(layout, k)) if layout.distinct else held
-        elif k and level.level.kind != "singleton":
+        elif k and not level.is_branchless:
             fan_out = level.level.n or level.size
             span = list(level.children(position))
             held, each = held * fan_out, each * fan_out
@@ -209,9 +210,7 @@ def _search(top: StoredLevel, key: Array) -> tuple[Array, Array]:
 
 def _most_children(layout: Layout, k: int) -> int:
     """How many distinct positions of level `k` can lie under one coordinate of the first."""
-    while k + 1 < layout.split and layout.levels[k + 1].kind == "singleton":
-        k += 1
-    return math.prod(layout.sizes[1 : k + 1])
+    return math.prod(layout.sizes[1 : layout.run_end(k)])
 
 
 def _as_list(a: SparseArray, by_level: Sequence[Array], values: Array) -> SparseArray:

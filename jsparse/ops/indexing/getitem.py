@@ -204,9 +204,7 @@ def _rows(a: SparseArray, subscript: Subscript, room: Room) -> tuple[Part, Entri
     is_last = (
         part.is_array
         and not (layout.is_view or layout.blocks)
-        and all(
-            level.kind not in ("dense", "structured") for level in layout.levels[1 : layout.split]
-        )
+        and not any(kind.has_fill for kind in layout.types[1 : layout.split])
         and all(
             subscript.keeps(p.axes[0]) or (p.axes[0] in layout.features and not p.is_array)
             for p in others

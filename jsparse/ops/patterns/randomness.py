@@ -108,7 +108,7 @@ def _random(
         options = (batch[1:], layout, nse, draw, capacity)
         return jax.vmap(lambda key: _random(key, *options))(jax.random.split(key, batch[0]))
     for_places, for_values = jax.random.split(key)
-    if any(level.kind == "structured" for level in layout.levels):
+    if layout.grouped:
         return _structured(for_places, draw(for_values), layout, nse, capacity)
     grid = _grid(layout)
     dims = list(dict.fromkeys(lv.dim for lv in grid.levels if lv.dim not in grid.features))
@@ -134,10 +134,10 @@ def _structured(
     for_places: jax.Array, values: jax.Array, layout: Layout, nse: int, capacity: int | None
 ) -> SparseArray:
     """Every group is full, so a score for each element costs only `m / n` times the result."""
-    axis = next(level.dim for level in layout.levels if level.kind == "structured")
+    assert layout.grouped
     scores = jax.random.uniform(for_places, layout.shape)
     encoding = layout.for_new_values.encoding
-    chosen = top_k(scores, format=encoding, axis=axis, capacity=capacity)
+    chosen = top_k(scores, format=encoding, axis=layout.grouped.dim, capacity=capacity)
     if nse != chosen.capacity:
         raise ValueError(
             f"random: a member of shape {layout.shape} always has {chosen.capacity:,} entries in "

@@ -97,10 +97,23 @@ class Packed(NamedTuple):
 
 
 class StoredLevel(abc.ABC):
-    """One level of one batch member, with its buffers, under a parent whose reach is known."""
+    """One level of one batch member, with its buffers, under a parent whose reach is known.
+
+    Other code asks a level's type for these properties, and never tests its name.
+
+    Attributes:
+        has_positions: Whether a buffer says where each parent's children lie.
+        has_coordinates: Whether a buffer holds its coordinates. If not, it has them all.
+        has_fill: Whether all parents have the same count of children, made up with zeros.
+        has_gaps: Whether unused positions may lie between those in use.
+        is_branchless: Whether each parent has one child, at the parent's own position.
+    """
 
     has_positions = False
     has_coordinates = True
+    has_fill = False
+    has_gaps = False
+    is_branchless = False
 
     def __init__(
         self, level: Level, size: int, above: Reach, positions: Array, coordinates: Array

@@ -11,6 +11,7 @@ class Dense(StoredLevel):
     """A level that stores every coordinate."""
 
     has_coordinates = False
+    has_fill = True
 
     @property
     def fan_out(self) -> int:

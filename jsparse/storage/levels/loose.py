@@ -30,6 +30,8 @@ from jsparse.storage.levels.compressed import SPOILED, Compressed
 class Loose(Compressed):
     """A level that stores where each parent's coordinates begin and end."""
 
+    has_gaps = True
+
     @functools.cached_property
     def segments(self) -> Array:
         positions = cast(self.positions, index_dtype(len(self.coordinates)))

@@ -13,6 +13,8 @@ from jsparse.storage.levels.base import Packed, Packing, Reach, StoredLevel
 class Singleton(StoredLevel):
     """A level that adds one more coordinate to each position of the level above."""
 
+    is_branchless = True
+
     @property
     def reach(self) -> Reach:
         return self.above
