@@ -2,6 +2,7 @@
 
 from jsparse import backends, display, interop, linalg, ops  # noqa: F401
 from jsparse.backends.cpu.runtime import load_kernels
+from jsparse.core.settings import kernels, on_error
 from jsparse.display import dump, spy
 from jsparse.encoding import Encoding, Level, Scalar, Slice, bsr, n_m
 from jsparse.interop import asarray
@@ -55,7 +56,6 @@ from jsparse.ops import (
     unfreeze,
     zeros,
 )
-from jsparse.primitives.settings import kernels, on_error
 from jsparse.storage import SparseArray
 from jsparse.transform import sparsify
 

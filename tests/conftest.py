@@ -6,7 +6,7 @@ import jax
 import pytest
 
 import jsparse as js
-from jsparse.primitives.settings import accelerator_setting
+from jsparse.core.settings import accelerator_setting
 
 MAPS, MOST_MAPS = Path("/proc/self/maps"), 25_000
 _finished = itertools.count()

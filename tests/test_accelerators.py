@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from jsparse.primitives import guard, placement
+from jsparse.core import placement
+from jsparse.primitives import guard
 from tests.formats import assert_equal, dense
 from tests.ops.rearranged import no_compilation
 

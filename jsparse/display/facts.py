@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse.core.arrays import is_traced
 from jsparse.encoding import format_name
-from jsparse.primitives.arrays import is_traced
 from jsparse.storage import SparseArray, per_member
 from jsparse.storage.layout import Shape
 

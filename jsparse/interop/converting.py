@@ -7,15 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.encoding import Encoding, FormatLike, resolve_format
-from jsparse.interop.jax_sparse import read_jax
-from jsparse.interop.pydata_sparse import read_pydata
-from jsparse.interop.scipy_sparse import read_scipy
-from jsparse.interop.sources import Source
-from jsparse.interop.torch_sparse import read_torch
-from jsparse.ops import map_linear
-from jsparse.ops.inputs import as_values, dtype_for, widened
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     accumulator,
     cast,
     has_x64,
@@ -26,7 +18,15 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
-from jsparse.primitives.placement import placed_from_host
+from jsparse.core.placement import placed_from_host
+from jsparse.encoding import Encoding, FormatLike, resolve_format
+from jsparse.interop.jax_sparse import read_jax
+from jsparse.interop.pydata_sparse import read_pydata
+from jsparse.interop.scipy_sparse import read_scipy
+from jsparse.interop.sources import Source
+from jsparse.interop.torch_sparse import read_torch
+from jsparse.ops import map_linear
+from jsparse.ops.inputs import as_values, dtype_for, widened
 from jsparse.storage import SparseArray, convert, layout_of, without_duplicates
 from jsparse.storage.dense import from_dense
 from jsparse.storage.encodings import target_encoding

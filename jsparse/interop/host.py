@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
+from jsparse.core.arrays import is_traced
 from jsparse.ops.inputs import require_sparse
-from jsparse.primitives.arrays import is_traced
 from jsparse.storage import SparseArray, walk_all
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.core.arrays import Array, both, cast, index_dtype, namespace, to_host, where
+from jsparse.core.placement import placed
 from jsparse.encoding import Encoding, resolve_format
 from jsparse.interop.sources import Listed, Segmented, Source
-from jsparse.primitives.arrays import Array, both, cast, index_dtype, namespace, to_host, where
-from jsparse.primitives.placement import placed
 from jsparse.storage import Pattern, SparseArray, layout_of, walk
 from jsparse.storage.batch import map_to_arrays
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.core.arrays import accumulator
 from jsparse.encoding import bsr, format_name, resolve_format
 from jsparse.interop.host import checked_on_host, stored_elements
 from jsparse.interop.sources import Listed, Segmented, Source
-from jsparse.primitives.arrays import accumulator
 from jsparse.storage import SparseArray
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jsparse import ops
+from jsparse.core.arrays import Array, arange, is_traced, to_host
+from jsparse.core.settings import error_setting
 from jsparse.encoding import Encoding
 from jsparse.interop.host import stored_elements
 from jsparse.ops.inputs import check_sums, sums_may_overflow
-from jsparse.primitives.arrays import Array, arange, is_traced, to_host
-from jsparse.primitives.settings import error_setting
 from jsparse.storage import SparseArray, convert, layout_of
 from jsparse.storage.layout import Shape
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jsparse.core.arrays import INT32_MAX, accumulator, to_device
 from jsparse.encoding import Encoding, resolve_format
 from jsparse.interop.host import stored_elements
 from jsparse.ops import from_coords
 from jsparse.ops.inputs import check_sums
-from jsparse.primitives.arrays import INT32_MAX, accumulator, to_device
 from jsparse.storage import Pattern, SparseArray, layout_of, without_duplicates
 from jsparse.storage.layout import Shape
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.core.arrays import unravel
 from jsparse.encoding import Encoding, bsr, resolve_format
 from jsparse.interop.pydata_sparse import check_fill_value
 from jsparse.io.archive import Archive
 from jsparse.io.contents import Contents
 from jsparse.io.limits import check_sizes
 from jsparse.ops.inputs import dtype_for, narrowed
-from jsparse.primitives.arrays import unravel
 from jsparse.primitives.guard import Faults
 
 _NUMBERS = "biufc"

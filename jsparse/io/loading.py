@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+from jsparse.core.settings import error_setting
 from jsparse.encoding import FormatLike, resolve_format
 from jsparse.interop.converting import encoding_for
 from jsparse.io.archive import open_archive, streamed_size
@@ -20,7 +21,6 @@ from jsparse.io.native_npz import HEADER, TREE, Budget, read_header, read_sparse
 from jsparse.io.nodes import Place
 from jsparse.io.restoring import restored
 from jsparse.io.trees import TreeReader
-from jsparse.primitives.settings import error_setting
 from jsparse.storage import convert
 from jsparse.storage.seal import as_capacity
 

@@ -17,12 +17,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.arrays import index_dtype, to_device
 from jsparse.encoding import Encoding
 from jsparse.interop.host import stored_elements
 from jsparse.io.archive import Archive
 from jsparse.io.limits import MAX_HEADER, check_sizes
 from jsparse.ops.inputs import check_sums, dtype_for, misfits, narrowed, rounded
-from jsparse.primitives.arrays import index_dtype, to_device
 from jsparse.storage import FrozenPattern, Layout, Pattern, SparseArray, layout_of
 from jsparse.storage.layout import Shape, buffer_dtype
 

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jsparse.core.arrays import is_traced, to_device
 from jsparse.io import nodes
 from jsparse.io.nodes import Place
 from jsparse.ops.converting.partition import RowBlocks
 from jsparse.ops.inputs import dtype_for
-from jsparse.primitives.arrays import is_traced, to_device
 from jsparse.storage import SparseArray
 
 _NO_DATA = "a leaf without data, such as None"

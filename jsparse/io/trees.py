@@ -22,6 +22,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.arrays import is_traced, to_device
 from jsparse.interop.host import checked_on_host
 from jsparse.io import nodes
 from jsparse.io.archive import KINDS, Archive
@@ -39,7 +40,6 @@ from jsparse.io.native_npz import (
 from jsparse.io.nodes import Place
 from jsparse.ops.converting.partition import RowBlocks
 from jsparse.ops.inputs import dtype_for, narrowed
-from jsparse.primitives.arrays import is_traced, to_device
 from jsparse.storage import FrozenPattern, Pattern, SparseArray
 
 Node = dict[str, Any]

@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core import internals
+from jsparse.core.arrays import Array, namespace
+from jsparse.core.settings import is_cpu
 from jsparse.linalg import direct, fill, iterative
 from jsparse.linalg.loops import chosen, redone_if
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, namespace
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.operation import Operation, Results
-from jsparse.primitives.settings import is_cpu
 from jsparse.primitives.site import Site
 from jsparse.storage import SparseArray
 from jsparse.storage.members import is_host_data
@@ -82,7 +82,7 @@ class _Solve(Operation):
         return b, *(jax.ShapeDtypeStruct((), t) for t in (np.int32, jnp.finfo(b.dtype).dtype))
 
     def _lower(self, ctx: Any, *values: Any, platform: str, **params: Any) -> Any:
-        at_hand = is_cpu(platform) and sharding.runs_here_alone(ctx)
+        at_hand = is_cpu(platform) and internals.runs_here_alone(ctx)
         return super()._lower(ctx, *values, platform=platform, at_hand=at_hand, **params)
 
 

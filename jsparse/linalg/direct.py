@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core import sharding
+from jsparse.core.arrays import Array, is_traced, where
 from jsparse.linalg import fill, lu
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, is_traced, where
 from jsparse.primitives.guard import Faults
 from jsparse.storage import SparseArray, walk
 

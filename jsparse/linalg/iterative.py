@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jsparse.core.arrays import INT32_MAX, Array
 from jsparse.linalg import krylov
 from jsparse.linalg.krylov import Linear
 from jsparse.linalg.loops import chosen, repeat
 from jsparse.linalg.scaling import Scales, balance, length, phase, rough, row_sizes
 from jsparse.ops import diagonal
 from jsparse.ops.pointwise.mapping import map_linear
-from jsparse.primitives.arrays import INT32_MAX, Array
 from jsparse.primitives.guard import Faults
 from jsparse.storage import SparseArray
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
+from jsparse.core.arrays import Array
 from jsparse.linalg.loops import chosen, repeat
 from jsparse.linalg.scaling import phase, rough
-from jsparse.primitives.arrays import Array
 
 Linear: TypeAlias = Callable[[Array], Array]
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, is_traced, on_host
+from jsparse.core import sharding
+from jsparse.core.arrays import Array, is_traced, on_host
 
 State = TypeVar("State")
 

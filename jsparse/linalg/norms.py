@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core.arrays import Array, accumulator
+from jsparse.core.placement import placed
 from jsparse.linalg.loops import redone_if
 from jsparse.ops.inputs import as_axes, require_sparse
 from jsparse.ops.pointwise.mapping import map_arithmetic, map_linear
-from jsparse.primitives.arrays import Array, accumulator
-from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, without_duplicates
 
 

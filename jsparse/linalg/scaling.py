@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jsparse.core.arrays import Array, namespace
 from jsparse.linalg.loops import repeat
-from jsparse.primitives.arrays import Array, namespace
 
 MOST_SWEEPS = 100
 

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core import sharding
+from jsparse.core.arrays import Array, accumulator, is_traced
+from jsparse.core.placement import placed
 from jsparse.linalg import automatic, direct, iterative, krylov
 from jsparse.ops.inputs import as_operand, require_sparse, result_dtype
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, accumulator, is_traced
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, per_member, unview
 from jsparse.storage.marks import inherited
 

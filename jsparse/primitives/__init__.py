@@ -1,1 +1,1 @@
-"""The few JAX primitives that everything else is composed from, each with both lowerings."""
+"""The few JAX primitives that everything else is composed from: their definitions and rules."""

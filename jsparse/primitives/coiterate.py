@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     cast,

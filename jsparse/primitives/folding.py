@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.primitives.arrays import Array, arange, scatter, take, where
+from jsparse.core.arrays import Array, arange, scatter, take, where
+from jsparse.core.settings import is_cpu
 from jsparse.primitives.positions import expand, segment_count
-from jsparse.primitives.settings import is_cpu
 from jsparse.primitives.site import Site
 from jsparse.primitives.summing import add_by_id, sum_by_id
 

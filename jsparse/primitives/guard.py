@@ -15,10 +15,10 @@ from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jsparse.primitives import sharding, stopping
-from jsparse.primitives.arrays import Array, both, in_range, is_traced, namespace, to_host
+from jsparse.core import internals, sharding, stopping
+from jsparse.core.arrays import Array, both, in_range, is_traced, namespace, to_host
+from jsparse.core.settings import acting_platform, error_setting, kernel_setting
 from jsparse.primitives.marks import poisoned
-from jsparse.primitives.settings import acting_platform, error_setting, kernel_setting
 
 # By platform, a back end's way to stop a program without Python, so that it can still be saved.
 # It takes a message, a flag and the message's numbers, and returns that flag, or None if it cannot.
@@ -86,8 +86,8 @@ def _batch(operands: Any, axes: Any, **params: Any) -> tuple[Array, int]:
 def _lower(ctx: Any, *values: Any, message: str, kernels: str, platform: str) -> Any:
     if not (ctx.avals_in[0].size and _can_raise(ctx, message, platform)):
         return values[:1]
-    is_alone = sharding.has_one_device(ctx)
-    axes = () if is_alone else stopping.manual_axes(ctx)
+    is_alone = internals.device_count(ctx) == 1
+    axes = () if is_alone else internals.manual_axes(ctx)
 
     def stop(ready: Array, *numbers: Array) -> Array:
         own = None if kernels == "portable" else STOPS.get(acting_platform(platform))
@@ -112,11 +112,11 @@ def _lower(ctx: Any, *values: Any, message: str, kernels: str, platform: str) ->
 
 def _can_raise(ctx: Any, message: str, platform: str) -> bool:
     """Whether the program will run in this process, and can be stopped on all its devices."""
-    if sharding.client_for(ctx, platform) is None:
+    if internals.client_for(ctx, platform) is None:
         return False
     return (
-        sharding.has_one_device(ctx)
-        or not stopping.manual_axes(ctx)
+        internals.device_count(ctx) == 1
+        or not internals.manual_axes(ctx)
         or stopping.is_reached_by_all(
             lambda eqn: eqn.primitive is guard_p and eqn.params["message"] == message
         )

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 from jax.interpreters import ad
 
+from jsparse.core.sharding import like_operand
 from jsparse.primitives.operation import Mapped, Operation
-from jsparse.primitives.sharding import like_operand
 
 
 class Multilinear(Operation):

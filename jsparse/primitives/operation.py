@@ -17,9 +17,9 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, on_host
-from jsparse.primitives.settings import acting_platform, is_cpu, kernel_setting
+from jsparse.core import internals, sharding
+from jsparse.core.arrays import Array, on_host
+from jsparse.core.settings import acting_platform, is_cpu, kernel_setting
 from jsparse.primitives.site import Site
 
 Mapped: TypeAlias = tuple[tuple[bool, ...], ...]  # By batch axis, outermost first; by operand.
@@ -136,9 +136,9 @@ class Operation:
         batch, members = split_axes([x.shape for x in ctx.avals_in], mapped)
         shapes = [jax.ShapeDtypeStruct(s, x.dtype) for s, x in zip(members, ctx.avals_in)]
         static = all(isinstance(n, int) for x in ctx.avals_in for n in x.shape)
-        client, lowering = sharding.client_for(ctx, platform), None
+        client, lowering = internals.client_for(ctx, platform), None
         site = Site(is_cpu(platform), math.prod(batch) if static else 1, client)
-        if client and site.members and sharding.runs_here_alone(ctx):
+        if client and site.members and internals.runs_here_alone(ctx):
             least = SMALL_TRACED / site.members
             lowering = self._chosen(acting_platform(platform), kernels, least, shapes, params)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     has_x64,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     INT32_MAX,
     Array,
     accumulator,

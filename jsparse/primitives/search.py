@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jax import lax
 
-from jsparse.primitives.arrays import Array, cast, namespace, take, where
+from jsparse.core.arrays import Array, cast, namespace, take, where
 from jsparse.primitives.operation import Operation, Results
 from jsparse.primitives.site import Site
 

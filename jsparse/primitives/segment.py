@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.primitives.arrays import Array, scatter, take, where
+from jsparse.core.arrays import Array, scatter, take, where
 from jsparse.primitives.contraction.primitive import sum_by_key, take_by_key
 from jsparse.primitives.folding import fold_values
 from jsparse.primitives.marks import has_bad_ends, nan_if

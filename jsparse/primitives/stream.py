@@ -5,7 +5,7 @@ CSR is a stream with a segment per row and one key. COO is one segment with a ke
 
 from typing import NamedTuple
 
-from jsparse.primitives.arrays import Array, arange, changes, scatter
+from jsparse.core.arrays import Array, arange, changes, scatter
 
 
 class Stream(NamedTuple):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     accumulator,
     add_at,

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     INT32_MAX,
     Array,
     arange,

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import GetAttrKey
 
+from jsparse.core.arrays import Array
+from jsparse.core.internals import is_mapped_by_jacfwd
+from jsparse.core.placement import placed
 from jsparse.encoding import Encoding
-from jsparse.primitives.arrays import Array
-from jsparse.primitives.callers import is_mapped_by_jacfwd
-from jsparse.primitives.placement import placed
 from jsparse.storage.flax_moments import mend_nnx_optimizer
 from jsparse.storage.layout import Layout, Shape
 from jsparse.storage.methods import Methods

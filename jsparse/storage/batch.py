@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparse.primitives.arrays import Array, arange, fit, to_device, to_host, unravel
+from jsparse.core.arrays import Array, arange, fit, to_device, to_host, unravel
 from jsparse.storage.array import SparseArray
 from jsparse.storage.entries import Entries
 from jsparse.storage.layout import Layout, Shape

@@ -5,8 +5,8 @@ A 4 x 6 matrix of 2 x 3 blocks has a grid of shape (2, 2, 2, 3), whose last two 
 
 from collections.abc import Sequence
 
+from jsparse.core.arrays import Array, where
 from jsparse.encoding import FormatLike
-from jsparse.primitives.arrays import Array, where
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.encodings import result_encoding

@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 
+from jsparse.core.arrays import Array, to_device
+from jsparse.core.placement import placed
 from jsparse.encoding import Encoding, FormatLike, resolve_format
-from jsparse.primitives.arrays import Array, to_device
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import per_member, walk_all
 from jsparse.storage.convert import convert, store

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from jsparse.core.arrays import Array, arange, on_host, ravel, take, to_device, where
 from jsparse.encoding import Encoding
-from jsparse.primitives.arrays import Array, arange, on_host, ravel, take, to_device, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.storage.array import SparseArray

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.encoding import Encoding
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     index_dtype,
@@ -18,6 +17,7 @@ from jsparse.primitives.arrays import (
     to_host,
     unravel,
 )
+from jsparse.encoding import Encoding
 from jsparse.primitives.guard import Faults
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import map_to_arrays

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.primitives.arrays import Array, arange, both, cast, fit, namespace, on_host
+from jsparse.core.arrays import Array, arange, both, cast, fit, namespace, on_host
 from jsparse.primitives.order import order
 from jsparse.storage.layout import Shape
 

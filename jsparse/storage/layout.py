@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jsparse.core.arrays import has_x64, index_dtype
 from jsparse.encoding import Encoding, Level
-from jsparse.primitives.arrays import has_x64, index_dtype
 from jsparse.storage.levels import LEVEL_TYPES
 
 Shape = tuple[int, ...]

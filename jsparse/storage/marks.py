@@ -15,11 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, is_traced, on_host, to_host
+from jsparse.core import sharding
+from jsparse.core.arrays import Array, is_traced, on_host, to_host
+from jsparse.core.settings import error_setting
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.marks import spoiled
-from jsparse.primitives.settings import error_setting
 from jsparse.storage.array import SparseArray
 from jsparse.storage.members import members, vmap_members
 from jsparse.storage.pattern import TREE_MAP, Pattern

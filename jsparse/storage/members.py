@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, is_traced, namespace, on_host, to_device, to_host
+from jsparse.core import sharding
+from jsparse.core.arrays import Array, is_traced, namespace, on_host, to_device, to_host
 from jsparse.storage.array import SparseArray
 from jsparse.storage.layout import Shape
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jsparse.encoding import Encoding, Level
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     INT32_MAX,
     Array,
     arange,
@@ -21,6 +20,7 @@ from jsparse.primitives.arrays import (
     scatter,
     where,
 )
+from jsparse.encoding import Encoding, Level
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order, sum_runs, tally
 from jsparse.primitives.stream import Stream, run_starts

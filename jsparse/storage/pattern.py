@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jsparse.primitives.arrays import Array, to_device, to_host
+from jsparse.core.arrays import Array, to_device, to_host
 from jsparse.storage.layout import Layout
 from jsparse.storage.levels import Reach, StoredLevel
 

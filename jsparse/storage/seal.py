@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jsparse.primitives.arrays import Array, cast, namespace, where
+from jsparse.core.arrays import Array, cast, namespace, where
 from jsparse.primitives.guard import Faults
 from jsparse.storage.array import SparseArray
 from jsparse.storage.layout import Layout, buffer_dtype

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jsparse.primitives.arrays import Array, arange, index_dtype, namespace, ravel, take, where
+from jsparse.core.arrays import Array, arange, index_dtype, namespace, ravel, take, where
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.marks import spoiled, with_mark
 from jsparse.primitives.order import tally

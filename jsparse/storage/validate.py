@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jsparse.primitives.arrays import Array, changes, where
+from jsparse.core.arrays import Array, changes, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.primitives.stream import run_starts

@@ -14,13 +14,13 @@ import numpy as np
 from jax import lax
 
 from jsparse import ops
+from jsparse.core import internals, sharding
+from jsparse.core.arrays import Array, is_traced
 from jsparse.ops.einsums.contraction import Labels, contract_onto
 from jsparse.ops.pointwise.mapping import map_arithmetic
-from jsparse.primitives import jaxprs, sharding
-from jsparse.primitives.arrays import Array, is_traced
 from jsparse.storage import SparseArray
 from jsparse.storage.layout import Shape
-from jsparse.transform.site import Site
+from jsparse.transform.equation import Equation
 
 Value: TypeAlias = Any  # A dense array, a sparse one or a `Deferred`.
 Axes: TypeAlias = tuple[int | None, ...]  # For each axis, the pattern's; None where the size is 1.
@@ -40,23 +40,23 @@ class Deferred:
 
     def __init__(
         self,
-        site: Site,
+        equation: Equation,
         operands: Sequence[Value],
         fill: Array = None,
         sources: Sequence[SparseArray] = (),
     ) -> None:
-        self.site, self.operands, self.fill, self.sources = site, operands, fill, sources
-        self.aval = site.result
+        self.equation, self.operands, self.fill, self.sources = equation, operands, fill, sources
+        self.aval = equation.result
         self.shape: Shape = self.aval.shape
         self.value: Array = None
         self.depth: int = 1 + max((x.depth for x in operands if is_pending(x)), default=0)
         self.extent: Shape = self._extent()
 
     def _extent(self) -> Shape:
-        if self.site.name == "dot_general":
+        if self.equation.name == "dot_general":
             return self.shape
-        if self.site.name == "iota":
-            sizes = {self.site.eqn.params["dimension"]: max(self.shape)}
+        if self.equation.name == "iota":
+            sizes = {self.equation.eqn.params["dimension"]: max(self.shape)}
         elif (places := self.places) is not None:
             sizes = dict(zip(places, _extent_of(self.operands[0])))
         else:
@@ -66,8 +66,8 @@ class Deferred:
     @property
     def places(self) -> Sequence[int] | None:
         """For a broadcast or a transpose, the axis that each of the operand's becomes."""
-        params = self.site.eqn.params
-        if self.site.name == "transpose":
+        params = self.equation.eqn.params
+        if self.equation.name == "transpose":
             return np.argsort(params["permutation"]).tolist()
         return params.get("broadcast_dimensions")
 
@@ -130,7 +130,7 @@ def force(x: Value) -> Any:
         while cause := next((y for y in x.operands if isinstance(y, Deferred) and y.sources), None):
             x = cause
         found = "not known to be 0" if x.fill is None else f"{np.asarray(x.fill)}"
-        raise x.site.error(
+        raise x.equation.error(
             f"the result is {found} where the sparse operand stores nothing, so it would be a "
             f"dense array of shape {x.shape}. Pass a.todense() if that is meant, or use a.map(f) "
             "outside sparsify to change only the stored values."
@@ -145,7 +145,7 @@ def densify(x: Value) -> Array:
     if is_constant(x):  # Never kept, so that a constant can be used inside any inner trace.
         return sharding.vary_over(_filled(x.fill, x.aval), x.aval.manual_axis_type.varying)
     if x.value is None:
-        (x.value,) = jaxprs.bind(x.site.eqn, [densify(y) for y in x.operands])
+        (x.value,) = internals.bind(x.equation.eqn, [densify(y) for y in x.operands])
         x.operands, x.sources, x.fill, x.extent = (), (), None, x.shape
     return x.value
 
@@ -155,10 +155,10 @@ def _filled(fill: Array, aval: Any) -> Array:
     return lax.broadcast_in_dim(fill, aval.shape, (), out_sharding=placed)
 
 
-def product_labels(site: Site) -> tuple[Labels, Labels, Labels]:
+def product_labels(equation: Equation) -> tuple[Labels, Labels, Labels]:
     """A `dot_general` as an einsum whose result has the labels 0, 1, ..."""
-    summed, batch = site.eqn.params["dimension_numbers"]
-    ranks = [x.aval.ndim for x in (*site.eqn.invars, *site.eqn.outvars)]  # type: ignore[attr-defined]
+    summed, batch = equation.eqn.params["dimension_numbers"]
+    ranks = [x.aval.ndim for x in (*equation.eqn.invars, *equation.eqn.outvars)]  # type: ignore[attr-defined]
     free = iter(range(len(batch[0]), ranks[2]))
     labels = []
     for side in 0, 1:
@@ -191,9 +191,9 @@ def read(x: Value, on: SparseArray) -> SparseArray:
 
         operands = [
             (z.astype(y.aval.dtype), tuple(map(label, own)))
-            for z, own in zip(y.operands, product_labels(y.site))
+            for z, own in zip(y.operands, product_labels(y.equation))
         ]
-        with y.site.precision():
+        with y.equation.precision():
             return contract_onto(on, tuple(range(on.ndim)), operands, weighted=False).buffer
 
     seen: dict[tuple[int, Axes], Array] = {}
@@ -209,15 +209,19 @@ def read(x: Value, on: SparseArray) -> SparseArray:
             return _filled(fill_of(y), jax.typeof(on.buffer))
         if not is_pending(y):
             return leaf(force(y), axes)
-        if y.site.name == "dot_general":
+        if y.equation.name == "dot_general":
             return product(y, axes)
-        if y.site.name == "iota":
-            dim = y.site.eqn.params["dimension"]
+        if y.equation.name == "iota":
+            dim = y.equation.eqn.params["dimension"]
             return leaf(lax.iota(y.aval.dtype, y.shape[dim]), (axes[dim],))
         if y.places is not None:
             return values(y.operands[0], tuple(axes[place] for place in y.places))
         operands = sharding.vary_alike([values(z, axes) for z in y.operands])
-        return operands[0] if y.site.name == "pvary" else jaxprs.bind(y.site.eqn, operands)[0]
+        return (
+            operands[0]
+            if y.equation.name == "pvary"
+            else internals.bind(y.equation.eqn, operands)[0]
+        )
 
     result = values(x, tuple(range(on.ndim)))
     return masked(on.reusing_pattern(result, on.layout.for_new_values))

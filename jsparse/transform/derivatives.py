@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from jsparse.primitives import jaxprs
+from jsparse.core import internals
 from jsparse.storage import SparseArray, without_duplicates
 from jsparse.transform.control import Run
 from jsparse.transform.deferred import Value, densify, force, is_constant, read
@@ -59,7 +59,7 @@ class _Call:
 
         def dense(operands: list[Any], seeds: list[Any]) -> Any:
             def f(*inputs: Any) -> list[Any]:
-                results = jaxprs.bind(self.eqn, _replaced(operands, self.inputs, inputs))
+                results = internals.bind(self.eqn, _replaced(operands, self.inputs, inputs))
                 return [results[k] for k in self.outputs]
 
             return apply(f, [operands[k] for k in self.inputs], seeds)

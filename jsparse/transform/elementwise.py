@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from jsparse import ops
-from jsparse.primitives import jaxprs
-from jsparse.primitives.arrays import Array
+from jsparse.core import internals
+from jsparse.core.arrays import Array
 from jsparse.storage import SparseArray
 from jsparse.transform.deferred import (
     DEEPEST,
@@ -22,7 +22,7 @@ from jsparse.transform.deferred import (
     sources_of,
     union,
 )
-from jsparse.transform.site import Site
+from jsparse.transform.equation import Equation
 
 PRIMITIVES = frozenset(
     """
@@ -45,14 +45,14 @@ _MERGES = {
 }
 
 
-def apply(site: Site, operands: Sequence[Value]) -> Value:
+def apply(equation: Equation, operands: Sequence[Value]) -> Value:
     """One elementwise equation's result."""
-    aval = site.result
+    aval = equation.result
     shape, dtype = aval.shape, aval.dtype
-    if site.name in _MERGES and all(isinstance(x, SparseArray) for x in operands):
-        return _MERGES[site.name](*(x.astype(dtype) for x in operands))
-    fill, sources = _implicit(site, operands)
-    result = Deferred(site, operands, fill, sources or sources_of(*operands))
+    if equation.name in _MERGES and all(isinstance(x, SparseArray) for x in operands):
+        return _MERGES[equation.name](*(x.astype(dtype) for x in operands))
+    fill, sources = _implicit(equation, operands)
+    result = Deferred(equation, operands, fill, sources or sources_of(*operands))
     if sources and is_zero(fill):
         return read(result, union(sources, shape))
     if fill is not None and not result.sources:
@@ -62,16 +62,16 @@ def apply(site: Site, operands: Sequence[Value]) -> Value:
     return result if waits and result.depth < DEEPEST else force(result)
 
 
-def _implicit(site: Site, operands: Sequence[Value]) -> tuple[Array, list[SparseArray]]:
+def _implicit(equation: Equation, operands: Sequence[Value]) -> tuple[Array, list[SparseArray]]:
     """A scalar, and the arrays outside whose entries the result is that scalar; or None."""
-    fills, zero = [fill_of(x) for x in operands], np.zeros((), site.result.dtype)
+    fills, zero = [fill_of(x) for x in operands], np.zeros((), equation.result.dtype)
     # Unstored entries annihilate, whatever they are multiplied by.
-    factors = operands if site.name in ("mul", "and") else ()
-    if site.name == "div" and not is_zero(fills[1]):
+    factors = operands if equation.name in ("mul", "and") else ()
+    if equation.name == "div" and not is_zero(fills[1]):
         factors = operands[:1]
     if factor := [x for x in factors if isinstance(x, SparseArray)]:
         return zero, factor[:1]
-    if site.name == "select_n" and sources_of(*operands):
+    if equation.name == "select_n" and sources_of(*operands):
         if all(map(is_zero, fills[1:])) and (sources := sources_of(*operands[1:])):
             return zero, sources
         if fills[0] is not None and fills[chosen := 1 + int(fills[0])] is not None:
@@ -79,4 +79,4 @@ def _implicit(site: Site, operands: Sequence[Value]) -> tuple[Array, list[Sparse
     if any(fill is None for fill in fills):
         return None, []
     with jax.ensure_compile_time_eval(), jax.debug_nans(False), jax.debug_infs(False):
-        return jaxprs.bind(site.eqn, fills)[0], sources_of(*operands)
+        return internals.bind(equation.eqn, fills)[0], sources_of(*operands)

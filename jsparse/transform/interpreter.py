@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from jsparse.primitives import jaxprs, sharding
+from jsparse.core import internals, jaxprs, sharding
 from jsparse.storage import SparseArray, unview
 from jsparse.storage.seal import as_capacity
 from jsparse.transform import control, derivatives, elementwise
@@ -22,8 +22,8 @@ from jsparse.transform.deferred import (
     is_pending,
     sources_of,
 )
+from jsparse.transform.equation import Equation
 from jsparse.transform.rules import RULES
-from jsparse.transform.site import Site
 
 _CALLS = {
     "cond": control.cond,
@@ -116,37 +116,37 @@ def _dense_type(x: Any) -> Any:
 def _run(
     capacity: int | None, call: JaxprEqn | None, jaxpr: Any, operands: Sequence[Value]
 ) -> list[Value]:
-    return jaxprs.evaluate(jaxpr, operands, lambda eqn, x: _step(capacity, Site(eqn, call), x))
+    return jaxprs.evaluate(jaxpr, operands, lambda eqn, x: _step(capacity, Equation(eqn, call), x))
 
 
-def _step(capacity: int | None, site: Site, operands: list[Value]) -> Sequence[Value]:
-    eqn, name = site.eqn, site.name
-    run = functools.partial(_run, capacity, site.inner_call)
+def _step(capacity: int | None, equation: Equation, operands: list[Value]) -> Sequence[Value]:
+    eqn, name = equation.eqn, equation.name
+    run = functools.partial(_run, capacity, equation.inner_call)
     if name in _INLINED:
         return run(eqn.params[_INLINED[name]], operands)
     if name == "pvary" and (is_pending(operands[0]) or is_constant(operands[0])):
-        return [Deferred(site, operands, fill_of(operands[0]), sources_of(*operands))]
+        return [Deferred(equation, operands, fill_of(operands[0]), sources_of(*operands))]
     if name in elementwise.PRIMITIVES:
-        return [elementwise.apply(site, operands)]
+        return [elementwise.apply(equation, operands)]
     if not sources_of(*operands):
         if name in ("broadcast_in_dim", "transpose"):
-            result = Deferred(site, operands, fill_of(operands[0]))
+            result = Deferred(equation, operands, fill_of(operands[0]))
             return [result if result.depth < DEEPEST else force(result)]
         if name in ("dot_general", "iota"):
-            return [Deferred(site, [jax.numpy.asarray(force(x)) for x in operands])]
+            return [Deferred(equation, [jax.numpy.asarray(force(x)) for x in operands])]
     real = [x if name in _CALLS and is_constant(x) else force(x) for x in operands]
     if not any(map(_is_sparse, real)):
-        return jaxprs.bind(eqn, [force(x) for x in real])
+        return internals.bind(eqn, [force(x) for x in real])
     if name in _CALLS:
         return _CALLS[name](run, eqn, real)
     if name not in RULES:
-        raise site.error(
+        raise equation.error(
             "this operation does not take a sparse array. Pass a.todense(), or do this step "
             "outside sparsify; js.transform.covered_primitives() lists what is covered."
         )
     try:
-        results = RULES[name](site, capacity, *real)
+        results = RULES[name](equation, capacity, *real)
     except ValueError as error:
-        raise site.error(str(error)) from error
+        raise equation.error(str(error)) from error
     results = results if isinstance(results, list) else [results]
     return [x.astype(var.aval.dtype) for x, var in zip(results, eqn.outvars)]  # type: ignore[attr-defined]

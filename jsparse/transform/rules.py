@@ -1,6 +1,6 @@
 """The primitives that are one call of a sparse operation.
 
-A rule takes the equation's site, `sparsify`'s capacity, and real arrays of which one is sparse.
+A rule takes the equation's equation, `sparsify`'s capacity, and real arrays of which one is sparse.
 """
 
 import itertools
@@ -12,30 +12,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse import ops
+from jsparse.core import internals
 from jsparse.ops.einsums.labelled import labelled_einsum
-from jsparse.primitives import jaxprs
 from jsparse.storage import SparseArray, unview
 from jsparse.storage.layout import Shape
 from jsparse.transform.deferred import product_labels
-from jsparse.transform.site import Site
+from jsparse.transform.equation import Equation
 
 Capacity = int | None
 
 
-def _dot_general(site: Site, capacity: Capacity, *operands: Any) -> Any:
-    *labels, out = product_labels(site)
+def _dot_general(equation: Equation, capacity: Capacity, *operands: Any) -> Any:
+    *labels, out = product_labels(equation)
     grows = all(
         isinstance(x, SparseArray) and set(own) - set(other)
         for x, own, other in zip(operands, labels, labels[::-1])
     )
-    pairs = [(x.astype(site.result.dtype), own) for x, own in zip(operands, labels)]
-    with site.precision():
+    pairs = [(x.astype(equation.result.dtype), own) for x, own in zip(operands, labels)]
+    with equation.precision():
         return labelled_einsum(pairs, out, name="product", capacity=capacity if grows else None)
 
 
 def _reduction(name: str) -> Callable[..., Any]:
-    def rule(site: Site, _: Capacity, a: SparseArray) -> Any:
-        axes = tuple(site.eqn.params["axes"])
+    def rule(equation: Equation, _: Capacity, a: SparseArray) -> Any:
+        axes = tuple(equation.eqn.params["axes"])
         return getattr(a, name)(axes[0] if name.startswith("arg") else axes)
 
     return rule
@@ -45,44 +45,47 @@ def _reshaped(a: Any, shape: Shape) -> Any:
     return a if a.shape == shape else a.reshape(shape)
 
 
-def _reshape(site: Site, _: Capacity, a: SparseArray) -> Any:
-    order = site.eqn.params.get("dimensions") if site.name == "reshape" else None
-    return _reshaped(a if order is None else ops.transpose(a, order), site.result.shape)
+def _reshape(equation: Equation, _: Capacity, a: SparseArray) -> Any:
+    order = equation.eqn.params.get("dimensions") if equation.name == "reshape" else None
+    return _reshaped(a if order is None else ops.transpose(a, order), equation.result.shape)
 
 
-def _broadcast_in_dim(site: Site, _: Capacity, a: SparseArray) -> Any:
-    shape, sizes = site.result.shape, dict(zip(site.eqn.params["broadcast_dimensions"], a.shape))
+def _broadcast_in_dim(equation: Equation, _: Capacity, a: SparseArray) -> Any:
+    shape, sizes = (
+        equation.result.shape,
+        dict(zip(equation.eqn.params["broadcast_dimensions"], a.shape)),
+    )
     return ops.broadcast_to(_reshaped(a, tuple(sizes.get(k, 1) for k in range(len(shape)))), shape)
 
 
-def _transpose(site: Site, _: Capacity, a: SparseArray) -> Any:
-    return ops.transpose(a, site.eqn.params["permutation"])
+def _transpose(equation: Equation, _: Capacity, a: SparseArray) -> Any:
+    return ops.transpose(a, equation.eqn.params["permutation"])
 
 
-def _slice(site: Site, _: Capacity, a: SparseArray) -> Any:
-    params = site.eqn.params
+def _slice(equation: Equation, _: Capacity, a: SparseArray) -> Any:
+    params = equation.eqn.params
     strides = params["strides"] or (1,) * a.ndim
     return a[tuple(map(slice, params["start_indices"], params["limit_indices"], strides))]
 
 
-def _rev(site: Site, _: Capacity, a: SparseArray) -> Any:
-    flipped = site.eqn.params["dimensions"]
+def _rev(equation: Equation, _: Capacity, a: SparseArray) -> Any:
+    flipped = equation.eqn.params["dimensions"]
     return a[tuple(slice(None, None, -1 if k in flipped else 1) for k in range(a.ndim))]
 
 
-def _split(site: Site, _: Capacity, a: SparseArray) -> Any:
-    ends = [0, *np.cumsum(site.eqn.params["sizes"]).tolist()]
-    before = (slice(None),) * site.eqn.params["axis"]
+def _split(equation: Equation, _: Capacity, a: SparseArray) -> Any:
+    ends = [0, *np.cumsum(equation.eqn.params["sizes"]).tolist()]
+    before = (slice(None),) * equation.eqn.params["axis"]
     return [a[(*before, slice(*span))] for span in itertools.pairwise(ends)]
 
 
-def _unstack(site: Site, _: Capacity, a: SparseArray) -> Any:
-    before = (slice(None),) * site.eqn.params["axis"]
-    return [a[(*before, k)] for k in range(len(site.eqn.outvars))]
+def _unstack(equation: Equation, _: Capacity, a: SparseArray) -> Any:
+    before = (slice(None),) * equation.eqn.params["axis"]
+    return [a[(*before, k)] for k in range(len(equation.eqn.outvars))]
 
 
-def _dynamic_slice(site: Site, _: Capacity, a: SparseArray, *starts: Any) -> Any:
-    sizes = site.eqn.params["slice_sizes"]
+def _dynamic_slice(equation: Equation, _: Capacity, a: SparseArray, *starts: Any) -> Any:
+    sizes = equation.eqn.params["slice_sizes"]
     offsets = [
         jnp.clip(start, 0, n - size) if size < n else 0
         for start, n, size in zip(starts, a.shape, sizes)
@@ -90,8 +93,8 @@ def _dynamic_slice(site: Site, _: Capacity, a: SparseArray, *starts: Any) -> Any
     return unview(ops.slice(a, offsets, sizes))
 
 
-def _gather(site: Site, capacity: Capacity, a: Any, indices: Any) -> Any:
-    params = site.eqn.params
+def _gather(equation: Equation, capacity: Capacity, a: Any, indices: Any) -> Any:
+    params = equation.eqn.params
     numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
     whole = [
         k for k, n in enumerate(a.shape) if sizes[k] == n and k not in numbers.collapsed_slice_dims
@@ -116,31 +119,31 @@ def _gather(site: Site, capacity: Capacity, a: Any, indices: Any) -> Any:
     first = picked[0] if picked[-1] - picked[0] < len(picked) else 0
     kept = [k for k in range(a.ndim) if k not in numbers.collapsed_slice_dims]
     places = [place for k, place in zip(kept, numbers.offset_dims) if k in whole]
-    places[first:first] = [k for k in range(site.result.ndim) if k not in numbers.offset_dims]
+    places[first:first] = [k for k in range(equation.result.ndim) if k not in numbers.offset_dims]
     if places != sorted(places):
         result = result.transpose(np.argsort(places).tolist())
-    return _reshaped(result, site.result.shape)
+    return _reshaped(result, equation.result.shape)
 
 
-def _concatenate(site: Site, _: Capacity, *parts: Any) -> Any:
-    return ops.concatenate(parts, site.eqn.params["dimension"])
+def _concatenate(equation: Equation, _: Capacity, *parts: Any) -> Any:
+    return ops.concatenate(parts, equation.eqn.params["dimension"])
 
 
-def _stack(site: Site, _: Capacity, *parts: Any) -> Any:
-    axis, shape = site.eqn.params["axis"], parts[0].shape
+def _stack(equation: Equation, _: Capacity, *parts: Any) -> Any:
+    axis, shape = equation.eqn.params["axis"], parts[0].shape
     return ops.concatenate([x.reshape((*shape[:axis], 1, *shape[axis:])) for x in parts], axis)
 
 
-def _pad(site: Site, _: Capacity, a: SparseArray, value: Any) -> Any:
-    config = site.eqn.params["padding_config"]
+def _pad(equation: Equation, _: Capacity, a: SparseArray, value: Any) -> Any:
+    config = equation.eqn.params["padding_config"]
     if any(min(low, high) < 0 or between for low, high, between in config):
         raise ValueError("negative and interior padding are not covered.")
     return ops.pad(a, [(low, high) for low, high, _ in config], constant_values=value)
 
 
-def _on_values(site: Site, _: Capacity, *operands: Any) -> Any:
+def _on_values(equation: Equation, _: Capacity, *operands: Any) -> Any:
     """For a primitive that hands its operands back."""
-    buffers = jaxprs.bind(site.eqn, [getattr(x, "buffer", x) for x in operands])
+    buffers = internals.bind(equation.eqn, [getattr(x, "buffer", x) for x in operands])
     return [
         x.reusing_pattern(buffer) if isinstance(x, SparseArray) else buffer
         for x, buffer in zip(operands, buffers)

@@ -13,7 +13,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
-from jsparse.primitives.settings import accelerator_setting
+from jsparse.core.settings import accelerator_setting
 from tests.formats import FORMATS, assert_equal, batch_of, dense, spoil_padding
 
 MOVES = re.compile(r"= (.*?) (?:all-gather|all-to-all|collective-permute)(?:-start)?\(")

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse.core.arrays import Array, cast, index_dtype, is_traced, to_device, to_host
+from jsparse.core.placement import placed_from_host
+from jsparse.core.settings import error_setting
 from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.inputs import as_indices, as_shape, as_values
-from jsparse.primitives.arrays import Array, cast, index_dtype, is_traced, to_device, to_host
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed_from_host
-from jsparse.primitives.settings import error_setting
 from jsparse.storage import Layout, Pattern, SparseArray
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.layout import new_layout

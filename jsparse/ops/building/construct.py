@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse.core.arrays import Array, arange, cast, index_dtype, namespace, to_host, where
+from jsparse.core.placement import placed_from_host
 from jsparse.encoding import Encoding, FormatLike, resolve_format
 from jsparse.ops.inputs import as_indices, as_shape, as_values, check_sums
-from jsparse.primitives.arrays import Array, arange, cast, index_dtype, namespace, to_host, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Entries, SparseArray, pack
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.convert import store

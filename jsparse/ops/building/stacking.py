@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse.core.arrays import Array, cast, namespace, to_device, to_host
+from jsparse.core.placement import placed_from_host
 from jsparse.encoding import FormatLike
 from jsparse.ops.building.construct import zeros
 from jsparse.ops.inputs import as_shape, as_values, result_dtype
-from jsparse.primitives.arrays import Array, cast, namespace, to_device, to_host
-from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Layout, SparseArray, layout_of, pack, walk
 from jsparse.storage.batch import join
 from jsparse.storage.convert import convert

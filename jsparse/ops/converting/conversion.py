@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse.core.arrays import Array, cast, is_traced, scatter, to_device, to_host, where
+from jsparse.core.placement import placed_from_host, split_as
+from jsparse.core.settings import error_setting
 from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.inputs import is_readable, require_sparse
-from jsparse.primitives.arrays import Array, cast, is_traced, scatter, to_device, to_host, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed_from_host, split_as
-from jsparse.primitives.settings import error_setting
 from jsparse.primitives.summing import can_drift
 from jsparse.storage import SparseArray, convert, walk, without_duplicates
 from jsparse.storage.batch import map_to_arrays, one_by_one

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse.core.arrays import is_traced, to_device, where
+from jsparse.core.placement import placed_from_host
 from jsparse.ops.converting.conversion import validate
 from jsparse.ops.inputs import refuse_foreign
-from jsparse.primitives.arrays import is_traced, to_device, where
-from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import FrozenPattern, Pattern, SparseArray, unview
 from jsparse.storage.levels import Compressed
 from jsparse.storage.members import members

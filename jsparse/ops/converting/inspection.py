@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse.core.arrays import Array, cast, index_dtype, namespace, on_host, where
+from jsparse.core.placement import placed, placed_from_host
 from jsparse.ops.inputs import as_indices
-from jsparse.primitives.arrays import Array, cast, index_dtype, namespace, on_host, where
-from jsparse.primitives.placement import placed, placed_from_host
 from jsparse.storage import SparseArray, per_member, spread
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.lookup import locate_in_member

@@ -8,10 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from jsparse.encoding import FormatLike
-from jsparse.ops.inputs import require_sparse
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import (
+from jsparse.core import sharding
+from jsparse.core.arrays import (
     Array,
     arange,
     fit,
@@ -21,7 +19,9 @@ from jsparse.primitives.arrays import (
     to_device,
     where,
 )
-from jsparse.primitives.placement import placed_from_host
+from jsparse.core.placement import placed_from_host
+from jsparse.encoding import FormatLike
+from jsparse.ops.inputs import require_sparse
 from jsparse.storage import Entries, SparseArray, build_whole, walk
 
 

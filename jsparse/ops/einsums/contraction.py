@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jsparse.core.arrays import Array, accumulator, where
 from jsparse.ops.pointwise.mapping import with_values
-from jsparse.primitives.arrays import Array, accumulator, where
 from jsparse.primitives.contraction import primitive
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Term, aligned
 from jsparse.storage import SparseArray, per_member, spread, unview

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 
+from jsparse.core.arrays import Array, arange
 from jsparse.ops.einsums.contraction import Labelled, Labels, contract, contract_onto
 from jsparse.ops.einsums.numbering import ascends, ranked, with_dimension
 from jsparse.ops.pointwise.matching import look_up, summed
-from jsparse.primitives.arrays import Array, arange
 from jsparse.primitives.guard import Faults
 from jsparse.storage import Entries, SparseArray, build, coo_encoding, pack, unview, walk
 

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jsparse.core.arrays import accumulator, is_traced, to_device
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype
 from jsparse.ops.einsums.chaining import Target, arranged, contract_members, labels_of
@@ -21,7 +22,6 @@ from jsparse.ops.inputs import as_operand, require_sparse, result_dtype
 from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.ops.pointwise.merging import reformatted
 from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.primitives.arrays import accumulator, is_traced, to_device
 from jsparse.storage import SparseArray, convert, layout_of, per_member, without_duplicates
 from jsparse.storage.batch import one_by_one
 from jsparse.storage.build import dense_result, fold_batch

@@ -7,12 +7,12 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jsparse.core.arrays import accumulator
 from jsparse.ops.converting.conversion import astype
 from jsparse.ops.einsums.chaining import labels_of
 from jsparse.ops.einsums.contraction import Labelled, Labels
 from jsparse.ops.einsums.fibers import sparse_labels
 from jsparse.ops.pointwise.matching import summed
-from jsparse.primitives.arrays import accumulator
 from jsparse.storage import SparseArray, per_member, walk
 from jsparse.storage.build import fold_batch
 from jsparse.storage.members import with_batch_shape

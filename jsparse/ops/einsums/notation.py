@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.core.placement import placed
 from jsparse.encoding import FormatLike
 from jsparse.ops.einsums.labelled import labelled_einsum
 from jsparse.ops.inputs import as_axes, as_operand
-from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray
 
 Indices = list[Any]  # Letters or integers, and at most one Ellipsis.

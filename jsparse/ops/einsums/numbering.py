@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     is_traced,

@@ -8,11 +8,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jsparse.core.arrays import Array, arange, is_traced, scatter, where
 from jsparse.encoding import Encoding
 from jsparse.ops.einsums.contraction import Labelled, Labels
 from jsparse.ops.einsums.numbering import Numbering, ascends, numbered
 from jsparse.ops.pointwise.streams import sealed
-from jsparse.primitives.arrays import Array, arange, is_traced, scatter, where
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.order import order
 from jsparse.primitives.pairs import Rows

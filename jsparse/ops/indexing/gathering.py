@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     cast,

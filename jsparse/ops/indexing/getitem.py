@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.arrays import Array, is_traced, namespace, to_device, to_host, unravel
+from jsparse.core.placement import placed
 from jsparse.encoding import Encoding, FormatLike
 from jsparse.ops.converting.conversion import asformat, todense
 from jsparse.ops.indexing.gathering import Room, gather, gather_rows, row_dimension
 from jsparse.ops.indexing.subscripts import Part, Subscript, read_subscript
 from jsparse.ops.indexing.views import Window, in_windows, window_bound
 from jsparse.ops.pointwise.mapping import with_values
-from jsparse.primitives.arrays import Array, is_traced, namespace, to_device, to_host, unravel
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     Layout,

@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.arrays import Array, cast, index_dtype, is_traced, namespace, to_host, where
+from jsparse.core.settings import error_setting
 from jsparse.ops.indexing.views import Window
-from jsparse.primitives.arrays import Array, cast, index_dtype, is_traced, namespace, to_host, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.settings import error_setting
 from jsparse.storage import SparseArray
 from jsparse.storage.layout import Shape
 

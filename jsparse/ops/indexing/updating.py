@@ -8,15 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.encoding import FormatLike
-from jsparse.ops.converting.conversion import asformat, astype
-from jsparse.ops.indexing.gathering import matches
-from jsparse.ops.indexing.getitem import getitem
-from jsparse.ops.indexing.subscripts import Subscript, read_subscript
-from jsparse.ops.indexing.views import Window, in_windows
-from jsparse.ops.inputs import as_operand, as_values, result_dtype
-from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     both,
@@ -28,8 +20,16 @@ from jsparse.primitives.arrays import (
     take,
     to_host,
 )
+from jsparse.core.placement import placed
+from jsparse.encoding import FormatLike
+from jsparse.ops.converting.conversion import asformat, astype
+from jsparse.ops.indexing.gathering import matches
+from jsparse.ops.indexing.getitem import getitem
+from jsparse.ops.indexing.subscripts import Subscript, read_subscript
+from jsparse.ops.indexing.views import Window, in_windows
+from jsparse.ops.inputs import as_operand, as_values, result_dtype
+from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, SparseArray, coo_encoding, layout_of, pack, walk, walk_all
 from jsparse.storage.blocks import same_blocks
 from jsparse.storage.convert import store

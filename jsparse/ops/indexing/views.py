@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jsparse.encoding import Slice
-from jsparse.ops.inputs import as_indices, as_shape, require_sparse
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     both,
@@ -22,8 +20,10 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
+from jsparse.core.placement import placed
+from jsparse.encoding import Slice
+from jsparse.ops.inputs import as_indices, as_shape, require_sparse
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, SparseArray, build, layout_of, unview, walk
 from jsparse.storage.marks import failed
 from jsparse.storage.walk import is_windowed

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.encoding import Encoding, FormatLike, resolve_format
-from jsparse.ops.inputs import as_shape, as_values
-from jsparse.ops.patterns.ranking import as_scores, best_first, best_of_rows, magnitude
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     index_dtype,
@@ -21,8 +18,11 @@ from jsparse.primitives.arrays import (
     unravel,
     where,
 )
+from jsparse.core.placement import placed
+from jsparse.encoding import Encoding, FormatLike, resolve_format
+from jsparse.ops.inputs import as_shape, as_values
+from jsparse.ops.patterns.ranking import as_scores, best_first, best_of_rows, magnitude
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, SparseArray, pack, walk_all, without_duplicates
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.build import rebuild

@@ -10,10 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.encoding import FormatLike, resolve_format
-from jsparse.ops.inputs import as_shape
-from jsparse.ops.patterns.pruning import top_k
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     cast,
@@ -23,10 +20,13 @@ from jsparse.primitives.arrays import (
     scatter,
     unravel,
 )
+from jsparse.core.jaxprs import Snapshot
+from jsparse.core.placement import placed
+from jsparse.encoding import FormatLike, resolve_format
+from jsparse.ops.inputs import as_shape
+from jsparse.ops.patterns.pruning import top_k
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.jaxprs import Snapshot
 from jsparse.primitives.order import order
-from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, Layout, SparseArray, pack
 from jsparse.storage.blocks import off_grid, same_blocks
 from jsparse.storage.entries import at_most

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.primitives.arrays import Array, arange, cast, namespace, on_host, where
+from jsparse.core.arrays import Array, arange, cast, namespace, on_host, where
 from jsparse.primitives.order import order
 from jsparse.primitives.stream import Stream
 

@@ -14,10 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.ops.inputs import as_values, require_sparse
-from jsparse.ops.patterns.randomness import distinct_places
-from jsparse.ops.patterns.ranking import as_scores, best_first, magnitude
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     accumulator,
     arange,
@@ -29,8 +26,11 @@ from jsparse.primitives.arrays import (
     unravel,
     where,
 )
+from jsparse.core.placement import placed
+from jsparse.ops.inputs import as_values, require_sparse
+from jsparse.ops.patterns.randomness import distinct_places
+from jsparse.ops.patterns.ranking import as_scores, best_first, magnitude
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     Layout,

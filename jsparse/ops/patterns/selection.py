@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.arrays import Array, both, is_traced, namespace, to_host, where
+from jsparse.core.placement import placed
 from jsparse.encoding import FormatLike
 from jsparse.ops.inputs import as_operand, as_values, require_sparse
 from jsparse.ops.pointwise.sampling import align, sample
-from jsparse.primitives.arrays import Array, both, is_traced, namespace, to_host, where
-from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     SparseArray,

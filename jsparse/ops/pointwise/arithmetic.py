@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.placement import placed
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import todense
 from jsparse.ops.inputs import as_operand, result_dtype
@@ -15,7 +16,6 @@ from jsparse.ops.pointwise.mapping import map_arithmetic, map_linear
 from jsparse.ops.pointwise.merging import Rule, broadcast_shape, merge_by, reformatted
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, unview
 from jsparse.storage.batch import inherited_by_elements
 from jsparse.storage.build import dense_result

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core import sharding
+from jsparse.core.arrays import Array, is_traced, to_device, where
+from jsparse.core.placement import placed
 from jsparse.ops.inputs import as_operand, as_values
 from jsparse.ops.pointwise.sampling import align, sample
 from jsparse.ops.pointwise.slotwise import mixes_slots
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, is_traced, to_device, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, per_member, spread, unview, without_duplicates
 from jsparse.storage.pattern import Pattern
 from jsparse.storage.walk import cleared, stored_mask

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from jsparse.core.arrays import Array, arange, both, namespace, take, where
 from jsparse.ops.pointwise.streams import lifted
 from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.primitives.arrays import Array, arange, both, namespace, take, where
 from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.search import find

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core import sharding
+from jsparse.core.arrays import Array, cast, is_traced, take, to_device, where
+from jsparse.core.placement import placed
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat
 from jsparse.ops.inputs import require_sparse, result_dtype
@@ -21,11 +24,8 @@ from jsparse.ops.pointwise.streams import (
     resized,
     stream_layout,
 )
-from jsparse.primitives import sharding
-from jsparse.primitives.arrays import Array, cast, is_traced, take, to_device, where
 from jsparse.primitives.coiterate import coiterate, merge_values
 from jsparse.primitives.order import order
-from jsparse.primitives.placement import placed
 from jsparse.primitives.positions import expand
 from jsparse.primitives.stream import Stream
 from jsparse.storage import Layout, SparseArray, build, per_member, without_duplicates

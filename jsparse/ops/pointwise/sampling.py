@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.contraction.primitive import take_often
 from jsparse.storage import Layout, SparseArray, convert, coo_encoding, without_duplicates
 from jsparse.storage.lookup import element_at

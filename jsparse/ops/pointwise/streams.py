@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Callable, Collection
 
+from jsparse.core.arrays import fit, is_traced
 from jsparse.encoding import FormatLike, Level
 from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.primitives.arrays import fit, is_traced
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.stream import Stream
 from jsparse.storage import (

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core.arrays import Array, accumulator, add_at, fit, take, where
 from jsparse.encoding import resolve_format
 from jsparse.ops.einsums.contraction import contract
 from jsparse.ops.inputs import as_values
 from jsparse.ops.pointwise.mapping import on_stored
 from jsparse.ops.shapes.reshaping import matrix_transpose
-from jsparse.primitives.arrays import Array, accumulator, add_at, fit, take, where
 from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.folding import in_chunks
 from jsparse.primitives.positions import expand

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.arrays import Array, accumulator
+from jsparse.core.placement import placed
 from jsparse.ops.einsums.contraction import contract, contract_onto
 from jsparse.ops.inputs import as_operand, as_values, require_sparse
 from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.ops.reducing.softmaxes import softmax
-from jsparse.primitives.arrays import Array, accumulator
-from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray, per_member, spread, without_duplicates
 
 QUERY, KEY, DEPTH = range(3)

@@ -9,10 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.encoding import FormatLike
-from jsparse.ops.converting.conversion import astype, todense
-from jsparse.ops.inputs import as_shape, as_values, result_dtype
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     accumulator,
     arange,
@@ -26,7 +23,10 @@ from jsparse.primitives.arrays import (
     unravel,
     where,
 )
-from jsparse.primitives.placement import placed
+from jsparse.core.placement import placed
+from jsparse.encoding import FormatLike
+from jsparse.ops.converting.conversion import astype, todense
+from jsparse.ops.inputs import as_shape, as_values, result_dtype
 from jsparse.primitives.summing import add_by_id, add_in_turn, can_drift
 from jsparse.storage import Entries, SparseArray, per_member, walk_all
 from jsparse.storage.blocks import entry_extents

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.placement import placed
 from jsparse.encoding import FormatLike
 from jsparse.ops.einsums.contraction import Labels, contract, contract_onto
 from jsparse.ops.einsums.labelled import labelled_einsum
@@ -14,7 +15,6 @@ from jsparse.ops.inputs import as_operand, require_jax_function, require_sparse
 from jsparse.ops.products.aggregation import REDUCTIONS, Semiring, aggregate
 from jsparse.ops.products.semiring import semiring_product
 from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.primitives.placement import placed
 from jsparse.storage import SparseArray
 from jsparse.storage.build import dense_result
 from jsparse.storage.dense import stored_whole

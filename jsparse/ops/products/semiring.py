@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core.arrays import INT32_MAX, Array, accumulator, take, where
 from jsparse.encoding import FormatLike
 from jsparse.ops.einsums.contraction import Labels
 from jsparse.ops.einsums.labelled import labelled_einsum
 from jsparse.ops.pointwise.mapping import on_stored, with_values
 from jsparse.ops.products.aggregation import Semiring, as_rows
-from jsparse.primitives.arrays import INT32_MAX, Array, accumulator, take, where
 from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
 from jsparse.primitives.search import find

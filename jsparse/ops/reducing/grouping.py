@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     index_dtype,

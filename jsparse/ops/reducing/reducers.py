@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core.arrays import Array, accumulator, cast, take, where
 from jsparse.ops.reducing.grouping import Groups, along_rows, extreme, first_extreme, fold
-from jsparse.primitives.arrays import Array, accumulator, cast, take, where
 
 
 @functools.partial(

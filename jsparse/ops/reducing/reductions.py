@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.arrays import accumulator, has_x64
+from jsparse.core.jaxprs import Snapshot
 from jsparse.encoding import FormatLike
 from jsparse.ops.inputs import (
     as_axes,
@@ -23,8 +25,6 @@ from jsparse.ops.inputs import (
 )
 from jsparse.ops.reducing.reducers import Reducer
 from jsparse.ops.reducing.results import apply_reducer
-from jsparse.primitives.arrays import accumulator, has_x64
-from jsparse.primitives.jaxprs import Snapshot
 from jsparse.storage import SparseArray
 
 Axis = int | Sequence[int] | None

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse.core.arrays import Array, accumulator, namespace, to_host, where
+from jsparse.core.placement import placed
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat, astype
 from jsparse.ops.einsums.contraction import contract
 from jsparse.ops.reducing.grouping import by_coordinate, by_pattern
 from jsparse.ops.reducing.reducers import Reducer
-from jsparse.primitives.arrays import Array, accumulator, namespace, to_host, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.placement import placed
 from jsparse.storage import (
     Entries,
     SparseArray,

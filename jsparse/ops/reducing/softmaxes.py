@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsparse.core import arrays
+from jsparse.core.arrays import Array, accumulator, ravel, scatter
+from jsparse.core.placement import placed
 from jsparse.encoding import FormatLike
 from jsparse.ops.inputs import as_axes, require_sparse
 from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.ops.reducing import reductions
-from jsparse.primitives import arrays
-from jsparse.primitives.arrays import Array, accumulator, ravel, scatter
 from jsparse.primitives.order import order
-from jsparse.primitives.placement import placed
 from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.segment import (
     by_ids,

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.core.arrays import Array, arange, cast, index_dtype, namespace, to_host
+from jsparse.core.placement import placed, placed_from_host
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype, todense
 from jsparse.ops.inputs import as_axes, as_shape, as_values, require_sparse, result_dtype
 from jsparse.ops.shapes.placing import joined
 from jsparse.ops.shapes.reshaping import broadcast_to
-from jsparse.primitives.arrays import Array, arange, cast, index_dtype, namespace, to_host
-from jsparse.primitives.placement import placed, placed_from_host
 from jsparse.storage import Entries, SparseArray, coo_encoding, walk_all
 from jsparse.storage.batch import map_to_arrays
 from jsparse.storage.build import rebuild

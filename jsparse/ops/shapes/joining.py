@@ -8,12 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparse.encoding import FormatLike
-from jsparse.ops.converting.conversion import asformat
-from jsparse.ops.inputs import as_values
-from jsparse.ops.shapes.placing import as_members, place, shifted
-from jsparse.ops.shapes.reshaping import reshape
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     cast,
     index_dtype,
@@ -23,7 +18,12 @@ from jsparse.primitives.arrays import (
     to_host,
     where,
 )
-from jsparse.primitives.placement import placed, placed_from_host
+from jsparse.core.placement import placed, placed_from_host
+from jsparse.encoding import FormatLike
+from jsparse.ops.converting.conversion import asformat
+from jsparse.ops.inputs import as_values
+from jsparse.ops.shapes.placing import as_members, place, shifted
+from jsparse.ops.shapes.reshaping import reshape
 from jsparse.storage import Entries, SparseArray, walk_all
 from jsparse.storage.blocks import grid_shape, keeps_blocks, off_grid, on_grid
 from jsparse.storage.build import fold_batch, rebuild

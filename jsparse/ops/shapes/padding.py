@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.core.arrays import Array, both, cast, index_dtype, is_traced, namespace
+from jsparse.core.placement import placed_from_host
 from jsparse.encoding import FormatLike
 from jsparse.ops.building.construct import zeros
 from jsparse.ops.converting.conversion import asformat
 from jsparse.ops.inputs import as_axes, require_sparse
 from jsparse.ops.shapes.joining import concatenate
 from jsparse.ops.shapes.placing import place
-from jsparse.primitives.arrays import Array, both, cast, index_dtype, is_traced, namespace
-from jsparse.primitives.placement import placed_from_host
 from jsparse.storage import Entries, SparseArray, unview, walk
 from jsparse.storage.build import rebuild
 from jsparse.storage.members import map_leaves

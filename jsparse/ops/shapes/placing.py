@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.core.arrays import Array, cast, index_dtype, namespace
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype
 from jsparse.ops.inputs import as_values, result_dtype
-from jsparse.primitives.arrays import Array, cast, index_dtype, namespace
 from jsparse.storage import Entries, Layout, SparseArray, walk_all
 from jsparse.storage.blocks import entry_extents, grid_shape, keeps_blocks, off_grid, on_grid
 from jsparse.storage.build import rebuild

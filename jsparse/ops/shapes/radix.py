@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     INT32_MAX,
     Array,
     cast,

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.core.arrays import index_dtype, namespace, to_device, to_host
+from jsparse.core.placement import placed
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat, todense
 from jsparse.ops.inputs import as_axes, as_shape, require_sparse
 from jsparse.ops.shapes.radix import change_radix
-from jsparse.primitives.arrays import index_dtype, namespace, to_device, to_host
-from jsparse.primitives.placement import placed
 from jsparse.storage import Entries, Layout, SparseArray, walk_all
 from jsparse.storage.blocks import grid_shape, keeps_blocks, off_grid, on_grid
 from jsparse.storage.build import rebuild

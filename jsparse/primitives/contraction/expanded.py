@@ -12,9 +12,9 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
+from jsparse.core.sharding import in_every_member
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, aligned
-from jsparse.primitives.sharding import in_every_member
 
 MOST_GROWTH, LEAST_WIDTH = 8, 8
 LONGEST = 1 << 18  # Over more terms, a dense product may drift.

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jsparse.core.arrays import Array, arange, both, in_range, index_dtype, take, where
+from jsparse.core.sharding import in_every_member
 from jsparse.primitives import folding, summing
-from jsparse.primitives.arrays import Array, arange, both, in_range, index_dtype, take, where
 from jsparse.primitives.contraction import expanded
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, aligned, without_groups
 from jsparse.primitives.marks import nan_if
 from jsparse.primitives.positions import bounds, expand
-from jsparse.primitives.sharding import in_every_member
 from jsparse.primitives.site import Site
 
 BIN = ENTRY - 1  # Beside the accesses: where each slot adds to in a long sum.

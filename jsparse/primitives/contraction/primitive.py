@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.arrays import Array, accumulator, cast, index_dtype, is_traced, take
+from jsparse.core.arrays import Array, accumulator, cast, index_dtype, is_traced, take
 from jsparse.primitives.contraction import portable
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.contraction.spec import ENTRY, Spec, Term

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jsparse.primitives.arrays import Array, arange, in_range, where
+from jsparse.core.arrays import Array, arange, in_range, where
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.marks import any_outside, has_bad_ends
 from jsparse.primitives.positions import expand

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from jax import lax
 
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.contraction.spec import ENTRY, Spec, Term, aligned
 
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jsparse.encoding import Level
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     cast,
@@ -22,6 +21,7 @@ from jsparse.primitives.arrays import (
     take,
     where,
 )
+from jsparse.encoding import Level
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.marks import any_outside
 from jsparse.primitives.order import tally

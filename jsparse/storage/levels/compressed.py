@@ -7,8 +7,7 @@
 
 import functools
 
-from jsparse.encoding import Level
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     cast,
@@ -19,6 +18,7 @@ from jsparse.primitives.arrays import (
     take,
     where,
 )
+from jsparse.encoding import Level
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.stream import run_starts

@@ -2,8 +2,8 @@
 
 import functools
 
+from jsparse.core.arrays import Array, arange, namespace, ravel, where
 from jsparse.encoding import Level
-from jsparse.primitives.arrays import Array, arange, namespace, ravel, where
 from jsparse.storage.levels.base import Nodes, Packed, Packing, Reach, StoredLevel
 
 

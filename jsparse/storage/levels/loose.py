@@ -9,8 +9,7 @@ Segments may lie in any order, with gaps between them.
 
 import functools
 
-from jsparse.encoding import Level
-from jsparse.primitives.arrays import (
+from jsparse.core.arrays import (
     Array,
     arange,
     both,
@@ -21,6 +20,7 @@ from jsparse.primitives.arrays import (
     scatter,
     where,
 )
+from jsparse.encoding import Level
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.positions import bounds, expand
 from jsparse.storage.levels.base import Packed, Packing, Reach

@@ -5,8 +5,8 @@
  [0, 3, 0]]
 """
 
+from jsparse.core.arrays import Array, take
 from jsparse.encoding import Level
-from jsparse.primitives.arrays import Array, take
 from jsparse.storage.levels.base import Packed, Packing, Reach, StoredLevel
 
 

@@ -5,8 +5,8 @@ A group with fewer than `n` entries is filled with zeros at its first free coord
     2:4  [0, 1, 0, 2,  0, 0, 3, 0]      coordinates [1, 3, 0, 2]      values [1, 2, 0, 3]
 """
 
+from jsparse.core.arrays import arange, namespace, scatter, take, where
 from jsparse.encoding import Level
-from jsparse.primitives.arrays import arange, namespace, scatter, take, where
 from jsparse.storage.levels.base import Nodes, Packed, Packing, StoredLevel
 from jsparse.storage.levels.dense import Dense
 

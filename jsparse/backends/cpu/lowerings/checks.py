@@ -8,8 +8,8 @@ import numpy as np
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import lowers
+from jsparse.core.arrays import Array
 from jsparse.primitives import guard
-from jsparse.primitives.arrays import Array
 from jsparse.primitives.marks import SHARES, any_outside_op, spoil_op
 from jsparse.primitives.operation import Results
 from jsparse.primitives.site import Site

@@ -8,7 +8,7 @@ import numpy as np
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import lowers
-from jsparse.primitives.arrays import Array, index_dtype
+from jsparse.core.arrays import Array, index_dtype
 from jsparse.primitives.coiterate import coiterate_op, merge_values_op, merged_slots
 from jsparse.primitives.operation import Results
 from jsparse.primitives.site import Site

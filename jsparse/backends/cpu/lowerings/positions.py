@@ -7,7 +7,7 @@ import numpy as np
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import lowers
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.operation import Results
 from jsparse.primitives.positions import expand_op, prefix_sums_op, segment_count
 from jsparse.primitives.search import search_op

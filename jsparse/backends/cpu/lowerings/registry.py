@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jsparse.backends.cpu import runtime
+from jsparse.core.settings import kernel_setting
 from jsparse.primitives.operation import Lowering, Operation, Results
-from jsparse.primitives.settings import kernel_setting
 
 Function = TypeVar("Function", bound=Callable[..., Results])
 

@@ -7,7 +7,7 @@ import jax
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import lowers
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.operation import Results
 from jsparse.primitives.segment import SPREAD_OPS, largest_op
 from jsparse.primitives.site import Site

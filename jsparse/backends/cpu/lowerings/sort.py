@@ -9,7 +9,7 @@ import numpy as np
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import largest, largest_if_float, lowers
-from jsparse.primitives.arrays import Array, namespace, where
+from jsparse.core.arrays import Array, namespace, where
 from jsparse.primitives.operation import Results
 from jsparse.primitives.order import order_op, order_values_op, sum_runs_op, tally_op
 from jsparse.primitives.site import Site

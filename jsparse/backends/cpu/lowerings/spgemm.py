@@ -7,7 +7,7 @@ import numpy as np
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import largest_if_float, lowers
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.operation import Results
 from jsparse.primitives.pairs import Rows
 from jsparse.primitives.product import RIGHT, masked_op, pattern_op, product_op

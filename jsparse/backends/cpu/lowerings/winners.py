@@ -7,7 +7,7 @@ import numpy as np
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import largest_if_float, lowers
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.operation import Results
 from jsparse.primitives.site import Site
 from jsparse.primitives.winners import DENSE, KERNELS, Combine, is_long, picked_op, winners_op

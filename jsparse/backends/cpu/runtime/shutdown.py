@@ -14,6 +14,8 @@ import jax
 import numpy as np
 from jax.extend.backend import backends
 
+from jsparse.core.internals import COMPILED
+
 # XLA runs a program of under a thousand operations at once, ahead of its turn.
 _ELEMENTS = 4096
 
@@ -27,7 +29,7 @@ def wait_at_exit() -> None:
 
 
 def _notice(event: str, duration_secs: float, **_: Any) -> None:
-    if event == "/jax/core/compile/backend_compile_duration" and not _compiled_in:
+    if event == COMPILED and not _compiled_in:
         _compiled_in.add(os.getpid())
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import jax
 
 from jsparse.backends.cpu import runtime
-from jsparse.primitives.arrays import Array, arange, where
+from jsparse.core.arrays import Array, arange, where
 from jsparse.primitives.contraction.spec import (
     ENTRY,
     SEGMENT,

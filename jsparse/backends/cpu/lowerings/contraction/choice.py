@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.contraction import blocks, structured
-from jsparse.backends.cpu.lowerings.contraction.rows import LONGEST, Operands, Rows
+from jsparse.backends.cpu.lowerings.contraction.rows import LONGEST, Operands, RowKernels
 from jsparse.backends.cpu.lowerings.registry import lowers
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.contraction import portable
 from jsparse.primitives.contraction.primitive import contract_op, float_work, parted
 from jsparse.primitives.contraction.spec import ENTRY, Spec, without_groups
@@ -54,7 +54,7 @@ def contract(
         x = jnp.pad(x, [(0, 0), (0, 0), (0, padded - width)]) if row else x
         (rows if row else scalars).append((x, term.access))
 
-    call = Rows(site, spec, positions, keys, operands[0].dtype, widths.heads, padded)
+    call = RowKernels(site, spec, positions, keys, operands[0].dtype, widths.heads, padded)
     weights = call.weights(scalars)
     if not is_row[-1]:
         weights, rows, call = call.sample(weights, rows), [], call._replace(width=1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jsparse.primitives.arrays import where
+from jsparse.core.arrays import where
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.order import order
 from jsparse.primitives.positions import bounds, expand, prefix_sums

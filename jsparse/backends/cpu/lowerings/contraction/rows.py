@@ -12,7 +12,7 @@ import numpy as np
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.contraction import plans
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, row_of_entries
 from jsparse.primitives.positions import segment_count
@@ -27,7 +27,7 @@ SHARERS = 64  # Segments that should share a band while it is in the cache.
 Operands = list[tuple[Array, int]]  # Each `[n, heads, width]`, with its access.
 
 
-class Rows(NamedTuple):
+class RowKernels(NamedTuple):
     """One pattern and one shape of rows. Weights are `[heads, slots]`, or None for ones."""
 
     site: Site

@@ -7,7 +7,7 @@ import jax
 
 from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.contraction.rows import LONGEST, SHARERS
-from jsparse.primitives.arrays import Array
+from jsparse.core.arrays import Array
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, Term
 from jsparse.primitives.site import Site
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
 Step = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
@@ -49,15 +48,6 @@ def _contents(x: Any) -> Any:
     ):
         return object()
     return np.asarray(x).tobytes()
-
-
-def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-    """The equation's own primitive, applied to these operands."""
-    primitive, source = eqn.primitive, eqn.source_info
-    names = source_info_util.current_name_stack() + source.name_stack
-    with source_info_util.user_context(source.traceback, name_stack=names), eqn.ctx.manager:
-        results = primitive.bind(*operands, **primitive.get_bind_params(eqn.params))
-    return list(results) if primitive.multiple_results else [results]
 
 
 def evaluate(

@@ -18,7 +18,7 @@ _LIBRARIES = (
 )
 
 
-class Site(NamedTuple):
+class Equation(NamedTuple):
     """An equation, and the call of one of JAX's own jitted functions that it is part of, if any.
 
     JAX traces such a function once, so the equations inside remember some earlier caller.

@@ -13,14 +13,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
-from jsparse.primitives.arrays import Array
-from jsparse.primitives.callers import program_being_lowered
-
-
-def manual_axes(ctx: Any) -> tuple:
-    """The axes of the `shard_map`s around the code that is being lowered."""
-    axes = ctx.module_context.axis_context
-    return tuple(sorted(getattr(axes, "manual_axes", ()), key=str))
+from jsparse.core import internals
+from jsparse.core.arrays import Array
 
 
 def is_reached_by_all(is_sought: Callable[[JaxprEqn], bool]) -> bool:
@@ -29,7 +23,7 @@ def is_reached_by_all(is_sought: Callable[[JaxprEqn], bool]) -> bool:
     JAX reuses a lowering wherever the equation recurs, and does not tell a rule what surrounds it.
     So the whole program is looked at.
     """
-    program = program_being_lowered()
+    program = internals.program_being_lowered()
     equations = () if program is None else _equations(program, False, True, set())
     skipped = [may_skip for eqn, may_skip in equations if is_sought(eqn)]
     return bool(skipped) and not any(skipped)
@@ -66,14 +60,14 @@ def on_every_device(ctx: Any, stop: Callable[..., Array], *numbers: Array) -> Ar
     """
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.empty:
-        count = ctx.module_context.axis_context.num_devices
+        count = internals.device_count(ctx)
         mesh = AbstractMesh((count,), ("devices",), (AxisType.Auto,))
 
     def after_meeting(*numbers: Array) -> Array:
         zero = lax.pmin(lax.axis_index(mesh.axis_names), mesh.axis_names)
         return stop(zero == 0, *numbers)
 
-    others = set(mesh.axis_names) - set(manual_axes(ctx))
+    others = set(mesh.axis_names) - set(internals.manual_axes(ctx))
     if not others:
         return after_meeting(*numbers)
     whole = PartitionSpec()

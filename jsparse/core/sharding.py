@@ -10,8 +10,8 @@ from jax import lax
 from jax.interpreters import mlir
 from jax.sharding import AxisType, PartitionSpec
 
-from jsparse.primitives import jaxprs
-from jsparse.primitives.arrays import Array
+from jsparse.core import internals, jaxprs
+from jsparse.core.arrays import Array
 
 
 def varying_axes(x: Array) -> frozenset:
@@ -53,8 +53,8 @@ def differentiable_if(live: Array, traced: Any, *operands: Array) -> Array:
         if eqn.primitive.name == "jit":
             return jaxprs.evaluate(eqn.params["jaxpr"], inputs, step)
         if eqn.primitive.name == "pvary":
-            return [gated(x) for x in jaxprs.bind(eqn, inputs)]
-        return jaxprs.bind(eqn, [gated(x) if id(x) in closure else x for x in inputs])
+            return [gated(x) for x in internals.bind(eqn, inputs)]
+        return internals.bind(eqn, [gated(x) if id(x) in closure else x for x in inputs])
 
     closure = set(map(id, traced.consts))
     return jaxprs.evaluate(traced, operands, step)[0]
@@ -135,37 +135,6 @@ def result_aval(operands: Sequence[Any], shape: tuple, dtype: Any, spec: tuple) 
     return model.update(shape=shape, dtype=dtype, weak_type=False, sharding=placed)
 
 
-def is_exported(ctx: Any) -> bool:
-    """Whether the code being lowered is for `jax.export`."""
-    return bool(ctx.module_context.lowering_parameters.for_export)
-
-
-def client_for(ctx: Any, platform: str) -> Any:
-    """XLA's client that will run the code being lowered, or None if this process has none."""
-    client = ctx.module_context.get_backend(optional=True)
-    is_other = client is None or (client.platform == "cpu") != (platform == "cpu")
-    return None if is_exported(ctx) or is_other else client
-
-
-def runs_here_alone(ctx: Any) -> bool:
-    """Whether the code being lowered runs in this process with its operands on one device.
-
-    Otherwise a custom call would not load (export), or XLA would gather its operands.
-    """
-    if is_exported(ctx):
-        return False
-    axes = ctx.module_context.axis_context
-    if hasattr(axes, "num_devices"):
-        return bool(axes.num_devices == 1)
-    return all(n == 1 or name in axes.manual_axes for name, n in axes.mesh.shape.items())
-
-
-def has_one_device(ctx: Any) -> bool:
-    """Whether the whole program runs on one device."""
-    axes = ctx.module_context.axis_context
-    return bool((axes.num_devices if hasattr(axes, "num_devices") else axes.mesh.size) == 1)
-
-
 def automatic() -> AbstractContextManager[Any]:
     """A context in which XLA partitions over the current mesh's explicit axes by itself."""
     mesh = jax.sharding.get_abstract_mesh()
@@ -177,13 +146,10 @@ def automatic() -> AbstractContextManager[Any]:
 
 def lower(function: Callable[..., Any], ctx: Any, values: Sequence[Any]) -> Any:
     """Lowers `function` on plain types: the primitive's own type has settled the sharding."""
-
-    def plain(avals: Sequence[Any]) -> list[Any]:
-        return [jax.core.ShapedArray(x.shape, x.dtype) for x in avals]
-
     with automatic():
-        bare = ctx.replace(avals_in=plain(ctx.avals_in), avals_out=plain(ctx.avals_out))
-        return mlir.lower_fun(function, multiple_results=True)(bare, *values)
+        return mlir.lower_fun(function, multiple_results=True)(
+            internals.on_plain_types(ctx), *values
+        )
 
 
 def like_operand(cotangent: Array, aval: Any) -> Array:

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse.primitives.placement import to_device as to_device
-from jsparse.primitives.placement import to_host as to_host
+from jsparse.core.placement import to_device as to_device
+from jsparse.core.placement import to_host as to_host
 
 Array: TypeAlias = Any  # A NumPy array, a JAX array or a tracer.
 

@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jsparse.primitives.settings import is_cpu
+from jsparse.core.settings import is_cpu
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

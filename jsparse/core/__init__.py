@@ -1,0 +1,1 @@
+"""What all other code stands on: array steps, settings, and JAX's devices and programs."""
