@@ -5,14 +5,15 @@ functions of JAX that are calling us; where none is found, callers take the care
 """
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
 from types import FrameType
 from typing import Any
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Primitive, set_current_trace
+from jax.interpreters import partial_eval
 
 COMPILED = "/jax/core/compile/backend_compile_duration"  # An event of `jax.monitoring`.
 
@@ -70,6 +71,21 @@ def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     with source_info_util.user_context(source.traceback, name_stack=names), eqn.ctx.manager:
         results = primitive.bind(*operands, **primitive.get_bind_params(eqn.params))
     return list(results) if primitive.multiple_results else [results]
+
+
+def split_when_partly_known(primitive: Primitive, definition: Callable[..., Any]) -> None:
+    """Has partial evaluation run `definition` in the primitive's place, if some operands are known.
+
+    Results that need only those are then known too. `jax.linear_transpose` rests on that.
+    """
+
+    def rule(trace: Any, *operands: Any, **params: Any) -> Any:
+        if len({x.is_known() for x in operands}) == 1:
+            return trace.default_process_primitive(primitive, operands, params)
+        with set_current_trace(trace):
+            return definition(*operands, **params)
+
+    partial_eval.custom_partial_eval_rules[primitive] = rule
 
 
 def program_being_lowered() -> Any:

@@ -8,7 +8,7 @@ import jax
 from jax.interpreters import ad
 
 from jsparse.core.sharding import like_operand
-from jsparse.primitives.operation import Mapped, Operation
+from jsparse.primitives.operation import Mapped, Operation, is_zero
 
 
 class Multilinear(Operation):
@@ -30,7 +30,7 @@ class Multilinear(Operation):
         slopes = [
             self.bind(*primals[:k], tangent, *primals[k + 1 :], **params)[0]
             for k, tangent in enumerate(tangents)
-            if not isinstance(tangent, ad.Zero) and tangent.dtype != jax.dtypes.float0
+            if not is_zero(tangent)
         ]
         if not slopes:
             return results, [ad.Zero(jax.typeof(results[0]).to_tangent_aval())]

@@ -153,11 +153,10 @@ class Operation:
         return sharding.lower(lowered, ctx, values)
 
 
-class Fused(Operation):
-    """An operation that moves values, defined by structure operations and gathers.
+class Composite(Operation):
+    """An operation that is defined by others and by gathers, and has that definition's derivative.
 
-    Its kernel does both in one pass. Its derivative is the definition's, so it is right to any
-    order. The last `n_values` operands are the values.
+    So it is right to any order. The last `n_values` operands are values, and the rest structure.
     """
 
     n_values = 1
@@ -168,17 +167,44 @@ class Fused(Operation):
             return self.portable(Site(), *operands, **params)
         return super().__call__(*operands, **params)
 
-    def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-        mapped, kernels = params.pop("mapped"), params.pop("kernels")
-        definition = over_members(functools.partial(self.portable, Site(), **params), mapped)
-        structure, values = primals[: -self.n_values], primals[-self.n_values :]
-        changes = [ad.instantiate_zeros(t) for t in tangents[-self.n_values :]]
+    def _definition(self, *operands: Array, mapped: Mapped, kernels: str, **params: Any) -> Results:
         with kernel_setting(kernels):
-            results, slopes = jax.jvp(lambda *v: definition(*structure, *v), list(values), changes)
+            return over_members(functools.partial(self.portable, Site(), **params), mapped)(
+                *operands
+            )
+
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+        # A change of zero is left out: times a stored infinity, it would be NaN.
+        moving = [k for k, t in enumerate(tangents) if not is_zero(t)]
+
+        def definition(*values: Array) -> Results:
+            operands = dict(enumerate(primals)) | dict(zip(moving, values))
+            return self._definition(*operands.values(), **params)
+
+        results, slopes = jax.jvp(
+            definition, *([x[k] for k in moving] for x in (primals, tangents))
+        )
         return list(results), [
-            ad.Zero(jax.typeof(x).to_tangent_aval()) if t.dtype == jax.dtypes.float0 else t
+            ad.Zero(jax.typeof(x).to_tangent_aval()) if is_zero(t) else t
             for x, t in zip(results, slopes)
         ]
+
+
+class Fused(Composite):
+    """A composite whose kernel makes a pattern and its values in one pass, which is faster.
+
+    No transformation sees that mixture. For a transpose, as for a derivative, it is replaced by its
+    definition, in which the pattern does not depend on the values.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        internals.split_when_partly_known(self.primitive, self._definition)
+
+
+def is_zero(tangent: Any) -> bool:
+    """Whether a tangent is known to be zero while tracing, as an integer's always is."""
+    return isinstance(tangent, ad.Zero) or tangent.dtype == jax.dtypes.float0
 
 
 def split_axes(shapes: Sequence[tuple], mapped: Mapped) -> tuple[tuple, list[tuple]]:

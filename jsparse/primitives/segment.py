@@ -14,7 +14,7 @@ from jsparse.primitives.contraction.primitive import sum_by_key, take_by_key
 from jsparse.primitives.folding import fold_values
 from jsparse.primitives.marks import has_bad_ends, nan_if
 from jsparse.primitives.multilinear import Multilinear
-from jsparse.primitives.operation import Fused, Operation, Results
+from jsparse.primitives.operation import Composite, Operation, Results
 from jsparse.primitives.positions import expand
 from jsparse.primitives.site import Site
 
@@ -103,7 +103,7 @@ class _Sums(_Spread, Multilinear):
     """The map is symmetric, so it is its own transpose."""
 
 
-class _Slope(_Spread, Fused, Multilinear):
+class _Slope(_Spread, Composite, Multilinear):
     """Symmetric in the change too, but not linear in the softmax."""
 
     n_values = 2
