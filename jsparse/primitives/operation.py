@@ -181,9 +181,8 @@ class Composite(Operation):
             operands = dict(enumerate(primals)) | dict(zip(moving, values))
             return self._definition(*operands.values(), **params)
 
-        results, slopes = jax.jvp(
-            definition, *([x[k] for k in moving] for x in (primals, tangents))
-        )
+        values, changes = ([x[k] for k in moving] for x in (primals, tangents))
+        results, slopes = jax.jvp(definition, values, changes)
         return list(results), [
             ad.Zero(jax.typeof(x).to_tangent_aval()) if is_zero(t) else t
             for x, t in zip(results, slopes)

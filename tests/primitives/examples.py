@@ -48,9 +48,6 @@ N = 6
 A, B = (sp.csr_array(abs(dense((N, N), seed, 0.5))) for seed in (0, 1))
 X = np.random.default_rng(0).random((N, 3), np.float32)
 CHANGE = np.cos(np.arange(A.nnz, dtype="f4"))
-    np.random.default_rng(0).random((N, 3), np.float32),
-    np.cos(np.arange(A.nnz, dtype="f4")),
-)
 ROWS, STORED, BOTH = A.nonzero()[0].astype(np.int32), A.toarray() != 0, A.nnz + B.nnz
 SUM, PRODUCT, CSC = A + B, (A @ B).sorted_indices(), A.tocsc()
 PEAKS = np.where(STORED, A.toarray(), -np.inf).max(1)
