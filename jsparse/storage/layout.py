@@ -69,6 +69,7 @@ class Layout:
         self.is_stream = (
             not (self.is_view or self.is_loose or self.has_fixed_capacity)
             and self.run_end(self.lead) == self.split
+            and types[self.lead].has_stream_positions
         )
 
     def __eq__(self, other: object) -> bool:

@@ -31,7 +31,7 @@ def stream_of(a: SparseArray) -> Stream:
     """The buffers of one member whose layout `is_stream`, with signed indices."""
     run = a.pattern.open(a.layout)[a.layout.lead :]
     keys = tuple(level.coordinate(None) for level in run)
-    return Stream(run[0].segments, keys, to_host(a.buffer))  # type: ignore[attr-defined]
+    return Stream(run[0].descend(None), keys, to_host(a.buffer))
 
 
 def locate_in_member(a: SparseArray, coords: Sequence[Array]) -> tuple[Array, Array]:

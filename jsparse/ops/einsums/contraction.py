@@ -31,7 +31,7 @@ def contract(
 ) -> jax.Array:
     """The dense result, with an axis for each label of `out`."""
     arrays, own = [x for x, _ in operands], tuple(tuple(own) for _, own in operands)
-    return _batched(a, arrays, tuple(labels), own, tuple(out), False, True)
+    return _batched(a, arrays, tuple(labels), own, tuple(out), onto=False, weighted=True)
 
 
 def contract_onto(
@@ -48,14 +48,18 @@ def contract_onto(
     """
     a = unview(a)
     arrays, own = [x for x, _ in operands], tuple(tuple(own) for _, own in operands)
-    values = _batched(a, arrays, tuple(labels), own, (*labels, *features), True, weighted)
+    values = _batched(
+        a, arrays, tuple(labels), own, (*labels, *features), onto=True, weighted=weighted
+    )
     batch = values.shape[: a.n_batch]
     if batch != a.batch_shape:
         a = jax.tree.map(lambda x: jnp.broadcast_to(x, batch + x.shape[len(batch) :]), a)
     return with_values(a, values)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6), inline=True)
+@functools.partial(
+    jax.jit, static_argnames=("labels", "own", "out", "onto", "weighted"), inline=True
+)
 def _batched(
     a: SparseArray,
     arrays: list[Array],
@@ -65,6 +69,10 @@ def _batched(
     onto: bool,
     weighted: bool,
 ) -> Array:
+    """`_member` over the batch, whose labels that are not in `out` are then summed.
+
+    `own` has the labels of each of `arrays`. With `onto`, the result is values for `a`'s slots.
+    """
     batch, inner = labels[: a.n_batch], labels[a.n_batch :]
     dtype = jnp.result_type(*arrays, *[a.buffer] * weighted)
     working = accumulator(dtype)
@@ -102,6 +110,11 @@ def _member(
     onto: bool,
     weighted: bool,
 ) -> Array:
+    """One member's result. Where it pays, blocks are multiplied whole.
+
+    For 2 x 2 blocks, "ij,jk->ik" becomes "IJab,Jbk->Iak" on the grid of blocks: the dense operand
+    is split to `[J, b, k]`, and the result joined again from `[I, a, k]`.
+    """
     layout = a.layout
     # The zeros that fill an overhang are harmless unless they can meet an inf and reach the result.
     harmless = all(
@@ -152,6 +165,11 @@ def _unblocked(
     onto: bool,
     weighted: bool,
 ) -> Array:
+    """Binds the primitive, with each dense array reshaped to `[rows, *features]`.
+
+    An array's axes that are sparse in `a` become its rows. In "ij,jk->ik" with CSR, an entry finds
+    its row of the result by its segment, `i`, and its row of the operand by a key, `j`.
+    """
     values = walk_values(a)
     slots, features = len(values), tuple(labels[dim] for dim in sorted(a.layout.features))
     sizes = dict(zip(labels, a.shape)) | {k: n for x, own in operands for k, n in zip(own, x.shape)}

@@ -111,7 +111,12 @@ def reformatted(a: SparseArray, format: FormatLike, capacity: int | None) -> Spa
 def merge_by(
     rule: Rule, a: SparseArray, b: SparseArray, name: str, format: FormatLike, capacity: int | None
 ) -> SparseArray:
-    """`merge` under any rule."""
+    """`merge` under any rule, by the first of four routes that fits.
+
+    Operands with one pattern combine their values. Those with like blocks merge their grids of
+    blocks. An intersection that broadcasts looks one operand up in the other. All else is merged as
+    two sorted streams.
+    """
     whole, capacity = broadcast_shape(a, b, name), as_capacity(capacity)
     # Summing duplicates or copying a view keeps the slots alike only if the batches are alike.
     alike = (a.layout.distinct and not a.layout.is_view) or a.batch_shape == b.batch_shape
@@ -141,6 +146,7 @@ def merge_by(
     )
     form = stream_layout(like.layout, shape, features)
 
+    # A sum that is to fit the operands' own capacity probably has equal patterns.
     keeps_slots = (
         rule.zero_filled
         and rule.both in (jnp.add, jnp.subtract)

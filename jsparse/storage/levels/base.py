@@ -106,6 +106,8 @@ class StoredLevel(abc.ABC):
         has_coordinates: Whether a buffer holds its coordinates. If not, it has them all.
         has_fill: Whether all parents have the same count of children, made up with zeros.
         has_gaps: Whether unused positions may lie between those in use.
+        has_stream_positions: Whether the positions are stored just as a `Stream` holds them, so
+            that a primitive's result can be taken as the buffers without `pack`.
         is_branchless: Whether each parent has one child, at the parent's own position.
     """
 
@@ -113,6 +115,7 @@ class StoredLevel(abc.ABC):
     has_coordinates = True
     has_fill = False
     has_gaps = False
+    has_stream_positions = False
     is_branchless = False
 
     def __init__(
@@ -170,7 +173,10 @@ class StoredLevel(abc.ABC):
         return self.level.m or self.size
 
     def has_bad_positions(self) -> Array:
-        """Whether the positions are marked or begin or end where they cannot."""
+        """Whether the positions are marked or begin or end where they cannot.
+
+        A mark sets all bits of the first position, so `count` should not depend on that one.
+        """
         return np.False_
 
     def has_bad_coordinates(self) -> Array:

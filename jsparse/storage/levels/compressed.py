@@ -28,7 +28,7 @@ from jsparse.storage.levels.base import Nodes, Packed, Packing, Reach, StoredLev
 class Compressed(StoredLevel):
     """A level that stores the coordinates under each parent one after another."""
 
-    has_positions = True
+    has_positions = has_stream_positions = True
 
     @functools.cached_property
     def segments(self) -> Array:

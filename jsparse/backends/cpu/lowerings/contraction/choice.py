@@ -23,15 +23,15 @@ REUSE = 16  # Rows that are used this often each are worth padding to whole vect
 
 @lowers(contract_op, work=float_work)
 def _lowering(site: Site, *operands: Array, spec: Spec) -> Results:
-    return [contract(site, spec, *parted(operands, spec))]
+    return [_by_kernels(site, spec, *parted(operands, spec))]
 
 
-def contract(
+def _by_kernels(
     site: Site, spec: Spec, positions: Array, keys: Sequence[Array], operands: Sequence[Array]
 ) -> Array:
     """One member's result; by `jax.lax` where no kernel fits."""
     if jnp.iscomplexobj(operands[0]):
-        return by_parts(functools.partial(contract, site, spec, positions, keys), operands)
+        return by_parts(functools.partial(_by_kernels, site, spec, positions, keys), operands)
     if structured.suits(spec):
         return structured.contract(site, spec, positions, keys[0], operands)
     spec, keys = without_groups(spec, positions, keys)

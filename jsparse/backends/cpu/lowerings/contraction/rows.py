@@ -49,7 +49,7 @@ class RowKernels(NamedTuple):
         row, rows = self._own_row(rows)
         results = [(self.heads, self.spec.slots)]
         return self._launch(
-            "sample",
+            "contract.sample",
             weights,
             rows,
             [row],
@@ -78,7 +78,7 @@ class RowKernels(NamedTuple):
             return self._dot(plan, weights, rows, shape)
         group = self._group(2 if self._mean_length < 2.4 else 4 if self._mean_length < 8 else 8)
         return self._launch(
-            "gather", weights, rows, [], [shape], self._keyed_rows(rows), group=group
+            "contract.gather", weights, rows, [], [shape], self._keyed_rows(rows), group=group
         )
 
     def _transposing_pays(self, n: int) -> bool:
@@ -134,7 +134,7 @@ class RowKernels(NamedTuple):
         wide = is_long and can_drift(self.dtype, self.spec.slots)
         results = [shape, (2 * copies if wide else copies - 1, *shape)]
         return self._launch(
-            "scatter",
+            "contract.scatter",
             weights,
             rows,
             [row, self.keys[key]],
@@ -211,14 +211,14 @@ class RowKernels(NamedTuple):
         cache, band = runtime.caching(keyed_rows, self.width * self.dtype.itemsize, uses, sharers)
         if cache == "sweep" and not copies:
             parts = min(parts, max(segments // (SHARERS * threads), 1) * threads)
-        if name == "gather":
+        if name == "contract.gather":
             results, phases = [*results, (parts, *results[0][1:]), (parts,)], 1 + (parts > 1)
         options |= {"step": 1 + spec.loose, "weighted": weights is not None, "keyed": len(rows)}
         # An operand that is absent is never read, so any array can stand in for it.
         operands = [self.positions if x is None else x for x in self._term(weights, rows) + more]
         types = self._types([*results, ((segments + parts) * (cache == "sweep"),)])
         sizes = self._sizes(tiles, max(-(-keyed_rows // max(band, 1)), 1), band, copies)
-        kernel = runtime.Kernel(f"contract.{name}", **tile, **options, cache=cache)
+        kernel = runtime.Kernel(name, **tile, **options, cache=cache)
         return runtime.launch(kernel, operands, types, parts=parts, phases=phases, sizes=sizes)[0]
 
 
