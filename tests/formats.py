@@ -170,7 +170,7 @@ def check(sparse_function, dense_function, *operands, grad=True, **tolerances):
     def gradients(function, prepare):
         def loss(values, operands):
             rebuilt = [
-                x.reusing_pattern(v) if isinstance(x, js.SparseArray) else v
+                x._reusing_pattern(v) if isinstance(x, js.SparseArray) else v
                 for x, v in zip(operands, values)
             ]
             return jnp.sum(densify(function(*map(prepare, rebuilt))) * weights).real

@@ -144,4 +144,4 @@ def _stored(source: Source, target: Encoding, dtype: Any, capacity: int | None) 
         a = summed.store(source.encoding, None)
     values = np.asarray(a.buffer) if is_host else a.buffer
     values = to_device(as_values(values, dtype, name="asarray"))
-    return convert(a.reusing_pattern(values), target, capacity, name="asarray")
+    return convert(a._reusing_pattern(values), target, capacity, name="asarray")

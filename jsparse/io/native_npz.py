@@ -191,4 +191,4 @@ def _with_dtype(a: SparseArray, dtype: np.dtype) -> SparseArray:
         with jax.enable_x64(True):
             coords, values = stored_elements(a)
         check_sums(coords, narrowed(values, dtype))
-    return a.reusing_pattern(rounded(a.buffer, dtype), a.layout.for_new_values)
+    return a._reusing_pattern(rounded(a.buffer, dtype), a.layout.for_new_values)

@@ -44,7 +44,7 @@ def _hollow(saved: SparseArray, like: SparseArray, place: Place) -> SparseArray:
         raise _mismatch(place, _kind(saved), _kind(like))
     if nodes.is_array(saved.buffer) and nodes.is_array(like.buffer):
         return saved
-    return saved.reusing_pattern(restored(saved.buffer, like.buffer, place.at("values")))
+    return saved._reusing_pattern(restored(saved.buffer, like.buffer, place.at("values")))
 
 
 def _kind(x: Any) -> str:

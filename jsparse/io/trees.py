@@ -183,7 +183,7 @@ class TreeReader:
                 return self._shared(read_sparse(node, self._next(), None, self._budget))
             case {"kind": "hollow", "capacity": int(capacity), "values": values}:
                 a = _hollow(node, self._next(), capacity)
-                return self._shared(a.reusing_pattern(self.read(values, place.at("values"))))
+                return self._shared(a._reusing_pattern(self.read(values, place.at("values"))))
             case {"kind": "key", "impl": str(impl)}:
                 return _keys(self._next().read("values"), impl)
             case {"kind": "numpy", "dtype": None | str() as dtype, "scalar": bool(scalar)}:

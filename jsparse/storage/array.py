@@ -32,20 +32,20 @@ class SparseArray(Methods):
         [0 2 3] [0 2 1] [1. 2. 3.]
     """
 
-    __slots__ = ("__weakref__", "buffer", "frozen", "is_sound", "layout", "pattern")
+    __slots__ = ("__weakref__", "_is_sound", "buffer", "frozen", "layout", "pattern")
 
     def __init__(self, layout: Layout, pattern: Pattern | FrozenPattern, buffer: Array) -> None:
         self.layout = layout
         self.frozen = pattern if isinstance(pattern, FrozenPattern) else None
         self.pattern = pattern.pattern if isinstance(pattern, FrozenPattern) else pattern
         self.buffer = buffer  # The values; for a view, the parent's.
-        self.is_sound = False  # Set once a concrete pattern has been found not to be broken.
+        self._is_sound = False  # Set once a concrete pattern has been found not to be broken.
 
-    def reusing_pattern(self, buffer: Array, layout: Layout | None = None) -> SparseArray:
+    def _reusing_pattern(self, buffer: Array, layout: Layout | None = None) -> SparseArray:
         """The very same index buffers with this value buffer, unchecked."""
         return SparseArray(layout or self.layout, self.frozen or self.pattern, buffer)
 
-    def shares_pattern(self, other: SparseArray, *, any_features: bool = False) -> bool:
+    def _shares_pattern(self, other: SparseArray, *, any_features: bool = False) -> bool:
         """Whether both are known, without reading the data, to have entries in the same slots.
 
         With `any_features`, the features may differ in size, unless the arrays are views.
@@ -129,7 +129,7 @@ class SparseArray(Methods):
         """The coordinates of each level, None where a level has none."""
         return self._by_level(_placed_pattern(self).coordinates)
 
-    def device_pattern(self) -> Pattern:
+    def _device_pattern(self) -> Pattern:
         """The index buffers as JAX arrays with the batch axes, frozen or not."""
         if not self.frozen:
             return self.pattern
@@ -154,14 +154,14 @@ class SparseArray(Methods):
         return jax.block_until_ready(self)
 
 
-_placed_pattern = placed(SparseArray.device_pattern)
+_placed_pattern = placed(SparseArray._device_pattern)
 _KEYS = tuple(map(GetAttrKey, ("positions", "coordinates", "window", "values")))
 
 
 def _flatten(a: SparseArray) -> tuple[tuple, Any]:
     if a.frozen:
         return (a.buffer,), (a.layout, a.frozen)
-    if not a.is_sound and _has_no_indices(a.pattern) and is_mapped_by_jacfwd():
+    if not a._is_sound and _has_no_indices(a.pattern) and is_mapped_by_jacfwd():
         raise ValueError(  # JAX is about to turn these tangents into index buffers of zeros.
             "jax.jacfwd of a function that returns an unfrozen sparse array would lose its "
             "pattern. Return its .values or todense(), or js.freeze the array that it is made from."

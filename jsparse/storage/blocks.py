@@ -41,7 +41,7 @@ def on_grid(a: SparseArray) -> SparseArray:
         return where(mask, values)
 
     values = map_to_arrays(inside, a) if a.layout.overhang else a.buffer
-    return a.reusing_pattern(values, a.layout.for_new_values.grid)
+    return a._reusing_pattern(values, a.layout.for_new_values.grid)
 
 
 def grid_shape(like: Layout, shape: Shape) -> Shape:
@@ -54,7 +54,7 @@ def grid_shape(like: Layout, shape: Shape) -> Shape:
 def from_grid(a: SparseArray, layout: Layout) -> SparseArray:
     """An array on `layout.grid` as one under `layout`, keeping its integer widths."""
     widths = {"pos_width": a.layout.encoding.pos_width, "crd_width": a.layout.encoding.crd_width}
-    return a.reusing_pattern(a.buffer, layout.with_encoding(layout.encoding.replace(**widths)))
+    return a._reusing_pattern(a.buffer, layout.with_encoding(layout.encoding.replace(**widths)))
 
 
 def off_grid(a: SparseArray, like: Layout, shape: Shape) -> SparseArray:

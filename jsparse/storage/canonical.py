@@ -24,7 +24,7 @@ def without_duplicates(a: SparseArray) -> SparseArray:
     def member(a: SparseArray) -> SparseArray:
         layout = a.layout.grid if a.layout.blocks else a.layout
         levels = tuple(level.dim for level in layout.levels)
-        entries = walk(a.reusing_pattern(a.buffer, layout))
+        entries = walk(a._reusing_pattern(a.buffer, layout))
         faults = Faults("sum_duplicates")
         summed = pack(entries, coo_encoding(len(levels), entries.features, levels), faults=faults)
         if not a.layout.blocks:

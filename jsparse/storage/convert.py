@@ -8,7 +8,7 @@ import numpy as np
 from jsparse.core.arrays import Array, arange, on_host, ravel, take, to_device, where
 from jsparse.encoding import Encoding
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.order import order
+from jsparse.primitives.sort import order
 from jsparse.storage.array import SparseArray
 from jsparse.storage.batch import join, map_to_arrays, per_member, walk_all
 from jsparse.storage.blocks import from_grid, same_blocks
@@ -51,7 +51,7 @@ def repack(
     faults = Faults(name)
     if not same_blocks(source, target):
         return pack(walk(a), encoding, capacity, faults=faults, widen=widen)
-    grid = a.reusing_pattern(a.buffer, source.grid)
+    grid = a._reusing_pattern(a.buffer, source.grid)
     packed = pack(walk(grid), target.grid.encoding, capacity, faults=faults, widen=widen)
     return from_grid(packed, target)
 

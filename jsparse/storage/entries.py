@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jsparse.core.arrays import Array, arange, both, cast, fit, namespace, on_host
-from jsparse.primitives.order import order
+from jsparse.primitives.sort import order
 from jsparse.storage.layout import Shape
 
 

@@ -190,7 +190,11 @@ def check_positions(name: str, layout: Layout, slots: int, members: int = 1) -> 
 
 
 def dimension_order(levels: Sequence[Level]) -> tuple[tuple[int, ...], bool]:
-    """The dimensions that an order by these levels is an order by, and whether it is no more."""
+    """The dimensions that entries are sorted by, if they are sorted by these levels.
+
+    Also returns whether the two orders are the same. The levels `(i floordiv 2, i mod 2, j)` give
+    `(i, j)` and True. The levels `(i, j floordiv 2)` give `(i,)` and False.
+    """
     dims, k = [], 0
     while k < len(levels):
         level = levels[k]

@@ -19,8 +19,8 @@ from jsparse.core.arrays import (
     where,
 )
 from jsparse.primitives.contraction.primitive import take_often
-from jsparse.primitives.order import order
 from jsparse.primitives.search import find, find_between
+from jsparse.primitives.sort import order
 from jsparse.primitives.stream import Stream
 from jsparse.storage.array import SparseArray
 from jsparse.storage.pack import level_coordinate

@@ -34,7 +34,7 @@ def spoil(a: SparseArray, faults: Faults) -> SparseArray:
         return a
     values, (field, k) = spoiled(faults.flag, to_host(a.buffer), is_index=False), _place(a)
     if k is None:
-        return a.reusing_pattern(values)
+        return a._reusing_pattern(values)
     buffers = list(getattr(a.pattern, field))
     buffers[k] = spoiled(faults.flag, to_host(buffers[k]), is_index=True)
     return SparseArray(a.layout, a.pattern._replace(**{field: tuple(buffers)}), values)
@@ -45,7 +45,7 @@ def failed(a: SparseArray, faults: Faults) -> SparseArray:
     if faults.flag is None:
         return a
     if a.frozen:
-        return a.reusing_pattern(faults.poison(a.buffer))
+        return a._reusing_pattern(faults.poison(a.buffer))
     return vmap_members(lambda member: spoil(member, faults), (a,), a.n_batch)
 
 
@@ -70,7 +70,7 @@ def inherited(name: str, *operands: Any, reads: Dimensions = None) -> Faults:
 
 def refuse_broken(a: SparseArray) -> None:
     """`inherited`'s refusal alone, where it is quick: for a compiled call, which would give NaN."""
-    if not (a.is_sound or a.frozen or a.n_batch) and on_host(*map(to_host, a.pattern.buffers())):
+    if not (a._is_sound or a.frozen or a.n_batch) and on_host(*map(to_host, a.pattern.buffers())):
         inherited("", a)
 
 
@@ -94,9 +94,9 @@ def inheriting(
                 inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
                 return faults.poison(x) if values or inexact else x
             # A traced mark would end the sharing of buffers, or make a concrete pattern traced.
-            kept = not is_traced(*x.pattern.buffers()) or any(map(x.shares_pattern, given))
+            kept = not is_traced(*x.pattern.buffers()) or any(map(x._shares_pattern, given))
             if x.n_batch or (kept and is_traced(faults.flag)):
-                return x.reusing_pattern(faults.poison(x.buffer))
+                return x._reusing_pattern(faults.poison(x.buffer))
             return spoil(x, faults)
 
         return jax.tree.map(heir, result, is_leaf=_is_sparse)
@@ -118,7 +118,7 @@ def _place(a: SparseArray) -> tuple[str, int | None]:
 
 
 def _is_broken(a: SparseArray, reads: Dimensions) -> Array:
-    if a.is_sound:
+    if a._is_sound:
         return np.False_
     require_fitting(a)
     if a.frozen:  # Its pattern was validated.
@@ -141,7 +141,7 @@ def _is_broken(a: SparseArray, reads: Dimensions) -> Array:
         mapped = functools.reduce(lambda f, _: jax.vmap(f), range(a.n_batch), member)
         broken = sharding.call_on_mesh(lambda pattern: mapped(pattern).any(), pattern)
     if reads is None and not (is_traced(broken) or broken):
-        a.is_sound = True
+        a._is_sound = True
     return broken
 
 

@@ -22,7 +22,7 @@ from jsparse.core.arrays import (
 )
 from jsparse.encoding import Encoding, Level
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.order import order, sum_runs, tally
+from jsparse.primitives.sort import order, sum_runs, tally
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.primitives.summing import can_drift, sum_by_id
 from jsparse.storage.array import SparseArray
@@ -131,7 +131,11 @@ def level_coordinate(level: Level, coords: Sequence[Array], size: int) -> Array:
 
 
 def _sorted(entries: Entries, layout: Layout, filled: list[int], one_each: bool) -> Stream:
-    """The entries as a stream over the leading dense levels; the last key is the place in fill."""
+    """The entries as a stream over the leading dense levels; the last key is the place in fill.
+
+    Only what is not yet in order is sorted. From CSR to CSC, the column is the segment and the row
+    is the key. The entries already ascend by row, so one stable sort into segments is enough.
+    """
     levels, sizes, lead, split = layout.levels, layout.sizes, layout.lead, layout.split
     keys = [level_coordinate(levels[k], entries.coords, sizes[k]) for k in (*range(split), *filled)]
     if filled:
@@ -225,7 +229,8 @@ def _told_apart_by(layout: Layout, k: int) -> int:
     levels, end = layout.levels[: layout.split], k + 1
     while end < len(levels) and not levels[end - 1].unique:
         end += 1
-    # A singleton under a unique level has room for one child, so the nodes that may repeat must.
+    # A singleton under a unique level holds one child for each parent. Entries that would need two
+    # can still be stored if a nonunique level above repeats its node. So each entry gets its own.
     may_repeat = layout.run_end(k) < end
     return len(levels) if may_repeat and has_one_child(levels[end - 1 :]) else end
 

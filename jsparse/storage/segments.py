@@ -9,8 +9,8 @@ import numpy as np
 from jsparse.core.arrays import Array, arange, index_dtype, namespace, ravel, take, where
 from jsparse.primitives.contraction.plan import Plan
 from jsparse.primitives.marks import spoiled, with_mark
-from jsparse.primitives.order import tally
 from jsparse.primitives.positions import bounds
+from jsparse.primitives.sort import tally
 from jsparse.storage.array import SparseArray
 from jsparse.storage.marks import inherited
 from jsparse.storage.shapes import require_fitting
@@ -57,7 +57,7 @@ def access_to(a: SparseArray, used: tuple[frozenset[int], ...]) -> Access:
         return _access(a, used)
     request = (a.layout, used)
     if request not in a.frozen.plans:
-        a.frozen.plans[request] = _access(a.reusing_pattern(np.empty(a.buffer.shape, bool)), used)
+        a.frozen.plans[request] = _access(a._reusing_pattern(np.empty(a.buffer.shape, bool)), used)
     return a.frozen.plans[request]
 
 
@@ -112,6 +112,11 @@ def _checked(a: SparseArray, segments: Segments, reads: Collection[int]) -> Segm
 
 
 def _segments(a: SparseArray, wanted: Collection[frozenset[int]]) -> Segments:
+    """Tries the outermost levels, the most first, for a set of dimensions that is `wanted`.
+
+    For rows, CSR gives its own positions, and sorted COO counts each row's entries. CSC cannot give
+    them, so all its slots make one segment, and the caller finds the row by a key.
+    """
     layout, levels = a.layout, a.pattern.open(a.layout)
     per_slot = math.prod(
         n for lv, n in zip(layout.levels[layout.split :], layout.entry_shape) if not lv.is_whole

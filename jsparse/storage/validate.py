@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jsparse.core.arrays import Array, changes, where
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.order import order
+from jsparse.primitives.sort import order
 from jsparse.primitives.stream import run_starts
 from jsparse.storage.array import SparseArray
 from jsparse.storage.levels import StoredLevel

@@ -123,12 +123,12 @@ def cleared(a: SparseArray) -> SparseArray:
         return a
     request = (a.layout, "mask")
     if request not in a.frozen.plans:
-        mask = stored_mask(a.reusing_pattern(np.empty(a.buffer.shape[a.n_batch :], bool)))
+        mask = stored_mask(a._reusing_pattern(np.empty(a.buffer.shape[a.n_batch :], bool)))
         a.frozen.plans[request] = None if mask is None or mask.all() else mask
     if (mask := a.frozen.plans[request]) is None:
         return a
     mask = mask.reshape((1,) * a.n_batch + mask.shape)
-    return a.reusing_pattern(to_device(where(mask, to_host(a.buffer))))
+    return a._reusing_pattern(to_device(where(mask, to_host(a.buffer))))
 
 
 def walk(a: SparseArray) -> Entries:

@@ -132,5 +132,5 @@ def _as_type(x: Value, target: Type) -> Any:
         name = "sparsify: a loop's carry or a branch's result"
         return convert(ops.unfreeze(x), target.encoding, target.capacity, name=name)
     if target.frozen:
-        return target.reusing_pattern(jnp.zeros_like(target.buffer))
+        return target._reusing_pattern(jnp.zeros_like(target.buffer))
     return ops.zeros(target.shape, target.dtype, format=target.encoding, capacity=target.capacity)

@@ -224,7 +224,7 @@ def read(x: Value, on: SparseArray) -> SparseArray:
         )
 
     result = values(x, tuple(range(on.ndim)))
-    return masked(on.reusing_pattern(result, on.layout.for_new_values))
+    return masked(on._reusing_pattern(result, on.layout.for_new_values))
 
 
 def _second(_: Array, x: Array) -> Array:
@@ -235,7 +235,7 @@ def union(arrays: Sequence[SparseArray], shape: Shape) -> SparseArray:
     """An array of this shape, without duplicates, that has an entry wherever one of these has."""
 
     def joined(a: SparseArray, b: SparseArray) -> SparseArray:
-        return a if a.shares_pattern(b) else ops.add(*map(lax.stop_gradient, (a, b)))
+        return a if a._shares_pattern(b) else ops.add(*map(lax.stop_gradient, (a, b)))
 
     stretched = (a if a.shape == shape else ops.broadcast_to(a, shape) for a in arrays)
     return ops.sum_duplicates(functools.reduce(joined, stretched))

@@ -48,7 +48,7 @@ class _Call:
         arguments = [_plain(self.operands[k]) for k in self.places]
         results = wrapped(*arguments)
         return [
-            y if k is None else arguments[k].reusing_pattern(y.buffer, y.layout)
+            y if k is None else arguments[k]._reusing_pattern(y.buffer, y.layout)
             for y, k in zip(results, self.donors, strict=True)
         ]
 
@@ -138,7 +138,7 @@ def _plain(x: Any) -> Any:
 
 def _same_slots(a: Any, b: Any) -> bool:
     both = isinstance(a, SparseArray) and isinstance(b, SparseArray)
-    return both and a.shape == b.shape and a.shares_pattern(b)
+    return both and a.shape == b.shape and a._shares_pattern(b)
 
 
 def _buffer(x: Any) -> Any:
@@ -147,7 +147,7 @@ def _buffer(x: Any) -> Any:
 
 def _with_buffer(x: Any, buffer: Any) -> Any:
     if isinstance(x, SparseArray):
-        return x.reusing_pattern(buffer, x.layout.for_new_values)
+        return x._reusing_pattern(buffer, x.layout.for_new_values)
     return buffer
 
 
@@ -160,5 +160,5 @@ def _tangents(primals: Sequence[Any], buffers: dict[int, Any]) -> list[Any]:
     tangents = jax.tree.map(jax.custom_derivatives.zero_from_primal, list(primals))
     for k, buffer in buffers.items():
         sparse = isinstance(tangents[k], SparseArray)
-        tangents[k] = tangents[k].reusing_pattern(buffer) if sparse else buffer
+        tangents[k] = tangents[k]._reusing_pattern(buffer) if sparse else buffer
     return tangents

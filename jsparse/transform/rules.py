@@ -145,7 +145,7 @@ def _on_values(equation: Equation, _: Capacity, *operands: Any) -> Any:
     """For a primitive that hands its operands back."""
     buffers = internals.bind(equation.eqn, [getattr(x, "buffer", x) for x in operands])
     return [
-        x.reusing_pattern(buffer) if isinstance(x, SparseArray) else buffer
+        x._reusing_pattern(buffer) if isinstance(x, SparseArray) else buffer
         for x, buffer in zip(operands, buffers)
     ]
 

@@ -52,7 +52,7 @@ def assert_transposes(function, a, b):
     @jax.jit
     def both(a, b):
         def f(values):
-            results = function(a.reusing_pattern(values), b)
+            results = function(a._reusing_pattern(values), b)
             return [
                 x.todense() if isinstance(x, js.SparseArray) else x
                 for x in (results if isinstance(results, tuple) else [results])

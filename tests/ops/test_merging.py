@@ -79,13 +79,13 @@ def test_narrow_positions_widen():
 @pytest.mark.parametrize("name", table(["frozen", "loose"]))
 def test_a_shared_pattern_is_handed_on(name):
     a = FORMATS[name](X)
-    b = a.reusing_pattern(a.buffer * 2)
+    b = a._reusing_pattern(a.buffer * 2)
     for f, reference in [*PAIRS, (js.maximum, np.maximum)]:
         result = f(a, b)
         assert_equal(result, reference(X, 2 * X))
         if f is js.add or (a.layout.distinct and not a.layout.is_view):
-            assert result.shares_pattern(a)
-    gradient = jax.grad(lambda v: (a.reusing_pattern(v) * b).todense().sum())(a.buffer)
+            assert result._shares_pattern(a)
+    gradient = jax.grad(lambda v: (a._reusing_pattern(v) * b).todense().sum())(a.buffer)
     assert np.isfinite(gradient).all()
 
 

@@ -235,7 +235,7 @@ def test_a_frozen_weight_trains_with_plain_grad_and_adamw():
         return (optax.apply_updates(carry[0], updates), state), loss
 
     (trained, _), _ = jax.lax.scan(step, (w, optimiser.init(w)), length=300)
-    assert trained.shares_pattern(w)
+    assert trained._shares_pattern(w)
     assert_equal(trained, target, atol=1e-2)
 
 

@@ -125,7 +125,7 @@ def test_errors(call, message):
 def test_follow_refuses_the_moments_of_other_weights():
     a, b = (js.freeze(js.eye(2, 3, k)) for k in range(2))
     moved, follow = js.regrow(a, 1, np.array([[0, 0, 9], [0, 0, 0]]))
-    assert follow(a).shares_pattern(moved)
+    assert follow(a)._shares_pattern(moved)
     with pytest.raises(ValueError, match="not have the pattern of these weights.*alone"):
         follow({"a": a, "b": b})
 

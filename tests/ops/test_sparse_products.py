@@ -32,7 +32,7 @@ def test_a_mask_gives_the_pattern(name):
     result = js.matmul(FORMATS[name](X), js.asarray(Y), mask=mask)
     assert_equal(result, X @ Y * stored(mask))
     assert (stored(result) == stored(mask)).all()
-    assert result.shares_pattern(mask) or mask.layout.is_view or not mask.layout.distinct
+    assert result._shares_pattern(mask) or mask.layout.is_view or not mask.layout.distinct
 
 
 @pytest.mark.sweep

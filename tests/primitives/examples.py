@@ -6,7 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from jsparse.primitives import coiterate, marks, order, positions, product, search, segment, winners
+from jsparse.primitives import (
+    coiterate,
+    marks,
+    positions,
+    search,
+    segment_argmax,
+    segment_softmax,
+    sort,
+    spgemm,
+)
 from jsparse.primitives.contraction.primitive import contract_op
 from jsparse.primitives.contraction.spec import ENTRY, SEGMENT, Spec, Term
 from jsparse.primitives.operation import Operation
@@ -65,7 +74,7 @@ def contraction(given, out, expected):
 
 
 def spread(mode, values, expected, linear=()):
-    operation = dict(zip(["slope", "max", "softmax", "add"], segment.SPREAD_OPS))[mode]
+    operation = dict(zip(["slope", "max", "softmax", "add"], segment_softmax.SPREAD_OPS))[mode]
     params = {"loose": False, "mode": mode}
     return Example(operation, [A.indptr, *values], params, [expected], linear)
 
@@ -88,21 +97,21 @@ EXAMPLES = {
         [[2] * 3],
     ),
     "tally": Example(
-        order.tally_op,
+        sort.tally_op,
         [ints(A.nnz), A.indices],
         {"segments": N, "counted": True, "in_order": False},
         [CSC.indptr],
     ),
-    "order": Example(order.order_op, [ints(A.nnz), A.indices, ROWS], BY_COLUMN, pattern(CSC)),
+    "order": Example(sort.order_op, [ints(A.nnz), A.indices, ROWS], BY_COLUMN, pattern(CSC)),
     "order_values": Example(
-        order.order_values_op,
+        sort.order_values_op,
         [ints(A.nnz), A.indices, ROWS, A.data],
         BY_COLUMN,
         [*pattern(CSC), CSC.data],
         ((-1,),),
     ),
     "sum_runs": Example(
-        order.sum_runs_op,
+        sort.sum_runs_op,
         [ints(0, 3, 4), ints(1, 1, 2, 2), np.float32([1, 2, 4, 8])],
         {},
         [[0, 2, 3], [1, 2, 2, 0], [3, 4, 8, 0]],
@@ -126,20 +135,20 @@ EXAMPLES = {
         ((-2, -1),),
     ),
     "product_pattern": Example(
-        product.pattern_op,
+        spgemm.pattern_op,
         pattern(A) + pattern(B),
         {"columns": N, "capacity": PRODUCT.nnz},
         pattern(PRODUCT),
     ),
     "product": Example(
-        product.product_op,
+        spgemm.product_op,
         [*pattern(A), *pattern(B), A.data, B.data],
         {"columns": N, "capacity": PRODUCT.nnz},
         [*pattern(PRODUCT), PRODUCT.data],
         ((-1,), (-2,)),
     ),
     "masked_product": Example(
-        product.masked_op,
+        spgemm.masked_op,
         [*pattern(A), *pattern(B), *pattern(A), A.data, B.data],
         {"columns": N, "roles": (0, 1, 2)},
         [at(PRODUCT, A)],
@@ -154,15 +163,15 @@ EXAMPLES = {
         SOFTMAX * (CHANGE - np.bincount(ROWS, SOFTMAX * CHANGE)[ROWS]),
         ((-1,),),
     ),
-    "largest": Example(segment.largest_op, [A.indptr, A.data], {}, [PEAKS]),
+    "largest": Example(segment_softmax.largest_op, [A.indptr, A.data], {}, [PEAKS]),
     "winners": Example(
-        winners.winners_op,
+        segment_argmax.winners_op,
         [*pattern(A), A.data, X],
         {"combine": jnp.multiply, "mode": "max"},
         [BEST, WINNERS],
     ),
     "picked": Example(
-        winners.picked_op,
+        segment_argmax.picked_op,
         [A.indptr, WINNERS, A.indices, A.data, X],
         {"x_rows": N, "roles": (0, 1, 2)},
         [BEST],

@@ -22,7 +22,7 @@ from tests.properties.steps import (
 
 def _partner(r, a, domain):
     if r.random() < 0.2:  # On the very same index buffers.
-        return a.reusing_pattern(dense(r, a.buffer.shape, domain))
+        return a._reusing_pattern(dense(r, a.buffer.shape, domain))
     return arrays.array(r, domain, broadcastable(r, a.shape))
 
 

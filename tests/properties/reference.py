@@ -71,7 +71,7 @@ def _in_window(a, member, index):
     slices = a.layout.encoding.slices
     if slices is None:
         return index
-    window = a.device_pattern().window
+    window = a._device_pattern().window
     given = itertools.repeat((0, 1)) if window is None else np.asarray(window)[member].T.tolist()
     return [
         (i - (offset if s.offset is None else s.offset)) / (s.stride or stride)

@@ -46,7 +46,7 @@ def test_every_encoding_holds_what_its_buffers_say(examples):
 def check_capacity(step, a, result):
     """A concrete matrix is counted; the capacity of a batch follows from the operands' types."""
     operands = [x for x in (a, *step.others) if is_sparse(x)]
-    if not is_sparse(result) or any(x.frozen or x.shares_pattern(a) for x in operands[1:]):
+    if not is_sparse(result) or any(x.frozen or x._shares_pattern(a) for x in operands[1:]):
         return
     if not any(x.n_batch for x in (*operands, result)):
         assert not step.exact or result.capacity == result.nse

@@ -25,7 +25,7 @@ def other_member(r, x, domain):
     if not is_sparse(x) or x.dtype != domain.dtype:
         return x
     x = jax.tree.map(lambda leaf: np.asarray(leaf)[::-1], x) if x.n_batch else x
-    return x.reusing_pattern(arrays.values(r, x.buffer.shape, domain))
+    return x._reusing_pattern(arrays.values(r, x.buffer.shape, domain))
 
 
 def check_traced(r, name):
@@ -64,7 +64,7 @@ def check_derivatives(r, calls):
 
     def ours(point, inputs):
         for k, v in zip(moving, point):
-            x = inputs[k].reusing_pattern(v) if is_sparse(inputs[k]) else v
+            x = inputs[k]._reusing_pattern(v) if is_sparse(inputs[k]) else v
             inputs = [*inputs[:k], x, *inputs[k + 1 :]]
         a, *rest = inputs
         for _, step in calls:

@@ -190,7 +190,7 @@ def test_freezing():
     )
     assert_equal(js.unfreeze(js.stack([frozen] * 2)), [dense()] * 2)
     for same in pickle.loads(pickle.dumps(frozen)), copy.deepcopy(frozen):
-        assert same.shares_pattern(frozen)
+        assert same._shares_pattern(frozen)
     with pytest.raises(ValueError, match="one pattern for all members"):
         js.freeze(js.stack([js.eye(2), js.eye(2, k=1)]))
     with pytest.raises(ValueError, match="concrete pattern"):

@@ -24,7 +24,7 @@ def compare(f, *operands, sparse=None, grad=False, **options):
     def outcome(function, prepare):
         def loss(values, operands):
             pairs = zip(operands, values)
-            y = function(*prepare([x.reusing_pattern(v) if is_sparse(x) else v for x, v in pairs]))
+            y = function(*prepare([x._reusing_pattern(v) if is_sparse(x) else v for x, v in pairs]))
             weights = np.cos(np.arange(np.prod(y.shape))).reshape(y.shape)
             return jnp.sum(densified(y) * weights).real, y
 

@@ -86,9 +86,9 @@ def stack(
         first.frozen
         and capacity is None
         and layout == first.layout
-        and all(map(first.shares_pattern, arrays))
+        and all(map(first._shares_pattern, arrays))
     ):
-        result = first.reusing_pattern(
+        result = first._reusing_pattern(
             stack_leaves([cast(to_host(a.buffer), dtype) for a in arrays], (len(arrays),))
         )
     elif not math.prod(batch):
@@ -135,7 +135,7 @@ def _pad(x: Array, shape: tuple[int, ...]) -> Array:
 
 def _fitted(a: SparseArray, layout: Layout, dtype: np.dtype, capacity: int | None) -> SparseArray:
     """A member that `join` can pad into `layout`: itself where no entry has to move."""
-    a, own = a.reusing_pattern(cast(to_host(a.buffer), dtype)), a.layout
+    a, own = a._reusing_pattern(cast(to_host(a.buffer), dtype)), a.layout
     in_place = own == layout or (
         own.encoding == layout.encoding
         and not (own.overhang or own.has_fixed_capacity)

@@ -75,7 +75,7 @@ def astype(a: SparseArray, dtype: Any) -> SparseArray:
         a = without_duplicates(a) if not a.layout.distinct else a  # Rounding is not linear.
     with np.errstate(invalid="ignore"):  # Padding may hold NaN.
         values = cast(to_host(a.buffer), dtype)
-    return a.reusing_pattern(to_device(values), a.layout.for_new_values)
+    return a._reusing_pattern(to_device(values), a.layout.for_new_values)
 
 
 @placed_from_host
@@ -133,7 +133,7 @@ def validate(a: SparseArray) -> None:
         raise ValueError("validate needs a concrete pattern; call it outside jit and vmap.")
     check_shapes(a, "validate")
     if is_traced(a.buffer):  # Only the pattern can be checked.
-        a = a.reusing_pattern(np.empty(a.buffer.shape, a.dtype), a.layout.for_new_values)
+        a = a._reusing_pattern(np.empty(a.buffer.shape, a.dtype), a.layout.for_new_values)
     a = jax.tree.map(np.asarray, a)
     with error_setting("raise"):
         for index, member in zip(np.ndindex(a.batch_shape), members(a, a.batch_shape)):

@@ -48,7 +48,7 @@ def unfreeze(tree: Any) -> Any:
 def _unfreeze(a: SparseArray) -> SparseArray:
     # Buffers of its own: donating the result must not delete those that the frozen pattern keeps.
     copied = a.frozen and not a.n_batch
-    pattern = to_device(jax.tree.map(np.array, a.pattern)) if copied else a.device_pattern()
+    pattern = to_device(jax.tree.map(np.array, a.pattern)) if copied else a._device_pattern()
     return SparseArray(a.layout, pattern, a.buffer)
 
 

@@ -86,7 +86,7 @@ def _batched(
     def member(m: SparseArray, *arrays: Array) -> Array:
         values = m.buffer.astype(working) if weighted else m.buffer
         return _member(
-            m.reusing_pattern(values), inner, list(zip(arrays, rests)), rest, onto, weighted
+            m._reusing_pattern(values), inner, list(zip(arrays, rests)), rest, onto, weighted
         )
 
     # The primitive itself turns a marked pattern's floating results into NaN.
@@ -121,7 +121,8 @@ def _member(
         sum(labels[dim] not in own for own in (out, *(own for _, own in operands))) <= 1
         for dim in layout.overhang
     )
-    # Blocks pay in a product with two dense sides at most, and in any sum but that of everything.
+    # Whole blocks are faster where at most two of the operands and the result are dense, as in SpMM
+    # and SDDMM. A sum of all elements gains nothing from them.
     pays = len(operands) + (not onto) <= 2 and (operands or out)
     if not (same_blocks(layout, layout) and harmless and pays):
         return _unblocked(a, labels, operands, out, onto, weighted)
@@ -146,7 +147,7 @@ def _member(
         return x.reshape(shape), split_labels(own)
 
     inside = spread(a)[2] if layout.overhang else None
-    grid = a.reusing_pattern(where(inside, a.buffer), layout.grid)
+    grid = a._reusing_pattern(where(inside, a.buffer), layout.grid)
     grid_labels = labels + tuple(label for label, _ in blocks.values())
     grid_out = grid_labels + out[len(labels) :] if onto else split_labels(out)
     result = _unblocked(grid, grid_labels, [split(*x) for x in operands], grid_out, onto, weighted)

@@ -39,7 +39,7 @@ def contract_keeping(
         ids = arange(a.capacity, *entries.coords)
         values = _by_fiber(name, entries, labels, dense, features, ids, a.capacity, True)
         layout = a.layout.with_entry_shape(()).with_entry_shape(values.shape[1:])
-        return a.reusing_pattern(values, layout), own + features
+        return a._reusing_pattern(values, layout), own + features
 
     entries = walk(a)
     dims = [labels.index(label) for label in keep if label in own]

@@ -120,13 +120,13 @@ def _on_mask(
     terms: list[Labelled], out: Labels, mask: SparseArray, name: str, capacity: int | None
 ) -> SparseArray:
     dtype = result_dtype(*(x for x, _ in terms))
-    ones = mask.reusing_pattern(jnp.ones(mask.buffer.shape, dtype), mask.layout.for_new_values)
+    ones = mask._reusing_pattern(jnp.ones(mask.buffer.shape, dtype), mask.layout.for_new_values)
     if not _sparse(terms):
         dense = _dense(normal_form([(ones, out), *terms], out, dtype, name))
         return astype(contract_onto(ones, out, dense, weighted=False), dtype)
     target = Target(name, mask.layout, None, capacity, masked=True)
     result = _to_sparse([(ones, out), *terms], out, target, None)
-    if result.shape == mask.shape and result.shares_pattern(mask):
+    if result.shape == mask.shape and result._shares_pattern(mask):
         return result
     return map_arithmetic(_second, ones, result, name=name)
 

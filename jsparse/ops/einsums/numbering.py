@@ -16,8 +16,8 @@ from jsparse.core.arrays import (
     unravel,
     where,
 )
-from jsparse.primitives.order import order
 from jsparse.primitives.positions import prefix_sums
+from jsparse.primitives.sort import order
 from jsparse.primitives.stream import run_starts
 from jsparse.storage import Entries
 

@@ -14,10 +14,10 @@ from jsparse.ops.einsums.contraction import Labelled, Labels
 from jsparse.ops.einsums.numbering import Numbering, ascends, numbered
 from jsparse.ops.pointwise.streams import sealed
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.order import order
 from jsparse.primitives.pairs import Rows
 from jsparse.primitives.positions import expand
-from jsparse.primitives.product import masked_product, product
+from jsparse.primitives.sort import order
+from jsparse.primitives.spgemm import masked_product, product
 from jsparse.primitives.stream import Stream
 from jsparse.storage import Entries, Layout, SparseArray, pack, walk
 from jsparse.storage.layout import new_layout
@@ -107,7 +107,7 @@ def product_onto(a: Labelled, b: Labelled, mask: Labelled) -> SparseArray:
         widths = (pattern.shape[dim] for dim in sorted(pattern.layout.features))
         slots = len(walk(pattern).values)
         values = unwalk(values.reshape(slots, *widths), pattern.layout, pattern.capacity)
-    return pattern.reusing_pattern(values, pattern.layout.for_new_values)
+    return pattern._reusing_pattern(values, pattern.layout.for_new_values)
 
 
 def _oriented(

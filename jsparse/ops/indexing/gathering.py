@@ -19,9 +19,9 @@ from jsparse.core.arrays import (
 )
 from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand, prefix_sums
 from jsparse.primitives.search import find_between, lower_bound
+from jsparse.primitives.sort import order
 from jsparse.storage import Entries, Layout, Pattern, SparseArray, layout_of, walk
 from jsparse.storage.encodings import coo_levels
 from jsparse.storage.levels import StoredLevel

@@ -116,7 +116,7 @@ def _in_place(mode: str, a: SparseArray, subscript: Subscript, values: Any) -> S
     levels = zip(layout.levels[layout.split :], layout.entry_shape)
     inner = [level_coordinate(level, coords, size) for level, size in levels]
     update = getattr(jnp.asarray(a.buffer).at[(*grid[:n], slot, *inner)], mode)
-    return a.reusing_pattern(update(values, mode="drop"), layout.for_new_values)
+    return a._reusing_pattern(update(values, mode="drop"), layout.for_new_values)
 
 
 def _merged(

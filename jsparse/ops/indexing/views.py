@@ -197,7 +197,7 @@ def _members_in(a: SparseArray, axis: int, window: Window) -> SparseArray:
         return xp.moveaxis(take(xp.moveaxis(leaf, axis, 0), index), 0, axis)
 
     picked = jax.tree.map(nearest, a)
-    return to_device(picked.reusing_pattern(window.of(to_host(a.buffer), axis)))
+    return to_device(picked._reusing_pattern(window.of(to_host(a.buffer), axis)))
 
 
 def _view(a: SparseArray, windows: Sequence[Window]) -> SparseArray:
@@ -205,7 +205,7 @@ def _view(a: SparseArray, windows: Sequence[Window]) -> SparseArray:
     if any(is_traced(*window) and is_windowed(a, dim) for dim, window in enumerate(windows)):
         a = unview(a)
     inner = a.layout.encoding.slices or (Slice(0, None, 1),) * len(windows)
-    held: Array = None if a.pattern.window is None else to_host(a.device_pattern().window)
+    held: Array = None if a.pattern.window is None else to_host(a._device_pattern().window)
     slices, offsets, strides = [], [], []
     for dim, (old, new) in enumerate(zip(inner, windows)):
         stride = held[..., 1, dim] if old.stride is None else old.stride
@@ -218,8 +218,8 @@ def _view(a: SparseArray, windows: Sequence[Window]) -> SparseArray:
     shape = tuple(window.size for window in windows)
     layout = layout_of(a.layout.encoding.replace(slices=slices), shape, a.layout.stored_shape)
     if all(isinstance(x, int) for x in offsets + strides):
-        return a.reusing_pattern(a.buffer, layout)
+        return a._reusing_pattern(a.buffer, layout)
     xp, dtype = namespace(*offsets, *strides), index_dtype(*layout.stored_shape, *shape)
     numbers = [xp.broadcast_to(xp.asarray(x, dtype), a.batch_shape) for x in offsets + strides]
     window = xp.stack(numbers, axis=-1).reshape(*a.batch_shape, 2, len(shape))
-    return SparseArray(layout, a.device_pattern()._replace(window=to_device(window)), a.buffer)
+    return SparseArray(layout, a._device_pattern()._replace(window=to_device(window)), a.buffer)

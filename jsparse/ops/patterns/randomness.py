@@ -26,7 +26,7 @@ from jsparse.encoding import FormatLike, resolve_format
 from jsparse.ops.inputs import as_shape
 from jsparse.ops.patterns.pruning import top_k
 from jsparse.primitives.guard import Faults
-from jsparse.primitives.order import order
+from jsparse.primitives.sort import order
 from jsparse.storage import Entries, Layout, SparseArray, pack
 from jsparse.storage.blocks import off_grid, same_blocks
 from jsparse.storage.entries import at_most
@@ -143,7 +143,7 @@ def _structured(
             f"random: a member of shape {layout.shape} always has {chosen.capacity:,} entries in "
             f"this format, but nse={nse:,}. Pass nse={chosen.capacity}."
         )
-    return chosen.reusing_pattern(values)
+    return chosen._reusing_pattern(values)
 
 
 def _uniform(key: jax.Array, shape: Shape, dtype: Any) -> jax.Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jsparse.core.arrays import Array, arange, cast, namespace, on_host, where
-from jsparse.primitives.order import order
+from jsparse.primitives.sort import order
 from jsparse.primitives.stream import Stream
 
 _DIGIT = 16

@@ -131,8 +131,8 @@ def _regrow(
 ) -> tuple[SparseArray, Array]:
     def member(w: SparseArray, importance: Array, grow: Any) -> tuple[SparseArray, Array]:
         layout, capacity = w.layout.for_new_values, w.capacity
-        w = SparseArray(layout, w.device_pattern(), w.buffer)
-        summed, ranked = (without_duplicates(w.reusing_pattern(x)) for x in (w.buffer, importance))
+        w = SparseArray(layout, w._device_pattern(), w.buffer)
+        summed, ranked = (without_duplicates(w._reusing_pattern(x)) for x in (w.buffer, importance))
         _, values, mask = spread(ranked)
         old = SparseArray(_skeleton(layout), summed.pattern, _strength(where(mask, values)))
         entries = walk(old)
@@ -151,7 +151,9 @@ def _regrow(
         source = where(stored_mask(new), new.buffer) - 1
         result = SparseArray(layout, new.pattern, _gathered(summed.buffer, source))
         if not layout.distinct:
-            first, _ = locate_in_member(w.reusing_pattern(old.buffer, old.layout), walk(new).coords)
+            first, _ = locate_in_member(
+                w._reusing_pattern(old.buffer, old.layout), walk(new).coords
+            )
             source = where(source >= 0, first, -1)
         return result, source
 
@@ -269,7 +271,7 @@ def _follow(old: SparseArray, new: SparseArray, source: Array, tree: Any) -> Any
                 )
             # Equinox's filters leave None in place of the index buffers.
             has_pattern = x.frozen or x.pattern.buffers()
-            return (new if has_pattern else x).reusing_pattern(moved(x.values))
+            return (new if has_pattern else x)._reusing_pattern(moved(x.values))
         if not np.ndim(x):
             return x
         if x.shape[: source.ndim] != source.shape:

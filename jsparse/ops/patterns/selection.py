@@ -170,7 +170,7 @@ def _filtered(
         if not layout.entry_shape:
             return walk(a).keep(keep)
         entries, passed = (
-            walk(a.reusing_pattern(x, layout.grid if whole else layout))
+            walk(a._reusing_pattern(x, layout.grid if whole else layout))
             for x in (where(keep, values), keep)
         )
         if not whole:
@@ -180,5 +180,5 @@ def _filtered(
 
     if not whole:
         return rebuild(name, make, a, *others, format=format, capacity=capacity)
-    like = a.reusing_pattern(a.buffer, layout.grid)
+    like = a._reusing_pattern(a.buffer, layout.grid)
     return off_grid(rebuild(name, make, a, *others, like=like, capacity=capacity), layout, a.shape)

@@ -244,4 +244,4 @@ def _if_zero_stays(name: str, f: Function, a: SparseArray, x: Any) -> SparseArra
         fills = jnp.any(f(jnp.zeros((), a.dtype), x) != 0)
     faults.check(fills, f"the result is not 0 where the sparse array stores nothing. {_ADVICE}")
     result = map_arithmetic(f, a, x, name=name)
-    return result.reusing_pattern(faults.poison(result.buffer))
+    return result._reusing_pattern(faults.poison(result.buffer))

@@ -39,13 +39,13 @@ def with_values(a: SparseArray, values: Any) -> SparseArray:
         values = values.reshape(*slots[:-1], int(np.prod(layout.sizes)))
         nothing = (None,) * layout.split
         return SparseArray(layout, Pattern(nothing, nothing), values)
-    return cleared(a.reusing_pattern(values, layout))
+    return cleared(a._reusing_pattern(values, layout))
 
 
 @placed
 def map_linear(f: Callable[[Array], Array], a: SparseArray) -> SparseArray:
     """An additive function of each value, for which duplicates and padding need no care."""
-    return a.reusing_pattern(f(a.buffer), a.layout.for_new_values)
+    return a._reusing_pattern(f(a.buffer), a.layout.for_new_values)
 
 
 @placed
@@ -68,7 +68,7 @@ def map_arithmetic(
     a = unview(a) if linear else without_duplicates(a)
     a, operands, shared = _prepared(a, others, name)
     compute = _new_values if is_traced(*jax.tree.leaves((a, operands))) else _compiled_values
-    return a.reusing_pattern(compute(f, 1, shared, a, *operands), a.layout.for_new_values)
+    return a._reusing_pattern(compute(f, 1, shared, a, *operands), a.layout.for_new_values)
 
 
 def _prepared(
@@ -79,7 +79,7 @@ def _prepared(
     shared = tuple(
         isinstance(x, SparseArray)
         and a.layout.distinct
-        and a.shares_pattern(x)
+        and a._shares_pattern(x)
         and a.shape == x.shape
         for x in others
     )

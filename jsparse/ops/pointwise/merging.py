@@ -25,8 +25,8 @@ from jsparse.ops.pointwise.streams import (
     stream_layout,
 )
 from jsparse.primitives.coiterate import coiterate, merge_values
-from jsparse.primitives.order import order
 from jsparse.primitives.positions import expand
+from jsparse.primitives.sort import order
 from jsparse.primitives.stream import Stream
 from jsparse.storage import Layout, SparseArray, build, per_member, without_duplicates
 from jsparse.storage.blocks import keeps_blocks, off_grid, on_grid
@@ -120,7 +120,7 @@ def merge_by(
     whole, capacity = broadcast_shape(a, b, name), as_capacity(capacity)
     # Summing duplicates or copying a view keeps the slots alike only if the batches are alike.
     alike = (a.layout.distinct and not a.layout.is_view) or a.batch_shape == b.batch_shape
-    if rule.both is not None and alike and a.shares_pattern(b, any_features=True):
+    if rule.both is not None and alike and a._shares_pattern(b, any_features=True):
         return reformatted(_on_shared_pattern(rule, a, b), format, capacity)
     like = max(a, b, key=lambda x: len(x.layout.shape))
     shape = whole[len(whole) - len(like.layout.shape) :]
@@ -279,7 +279,7 @@ def _on_shared_pattern(rule: Rule, a: SparseArray, b: SparseArray) -> SparseArra
         eager = rule.zero_filled and not is_traced(*jax.tree.leaves((a, b)))
         values = (_compiled_shared_values if eager else _shared_values)(rule, a, b)
     entry_shape = values.shape[values.ndim - len(a.layout.entry_shape) :]
-    return a.reusing_pattern(values, a.layout.with_entry_shape(entry_shape))
+    return a._reusing_pattern(values, a.layout.with_entry_shape(entry_shape))
 
 
 def _shared_values(rule: Rule, a: SparseArray, b: SparseArray) -> Array:

@@ -17,8 +17,15 @@ from jsparse.ops.shapes.reshaping import matrix_transpose
 from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.folding import in_chunks
 from jsparse.primitives.positions import expand
+from jsparse.primitives.segment_argmax import (
+    KERNELS,
+    Combine,
+    best_product,
+    places_in,
+    winners,
+    worst,
+)
 from jsparse.primitives.summing import LONG, add_by_id
-from jsparse.primitives.winners import KERNELS, Combine, best_product, places_in, winners, worst
 from jsparse.storage import SparseArray, convert, per_member
 from jsparse.storage.lookup import stream_of
 

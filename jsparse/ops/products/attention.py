@@ -99,7 +99,7 @@ def _check_leading_axes(q: Array, k: Array, v: Array, mask: SparseArray, bias: A
 
 def _has_slots_of(mask: SparseArray, bias: SparseArray) -> bool:
     """Whether the bias is known to lie in the mask's slots, so that it needs no search."""
-    return mask.layout.distinct and not mask.layout.is_view and mask.shares_pattern(bias)
+    return mask.layout.distinct and not mask.layout.is_view and mask._shares_pattern(bias)
 
 
 def _as_matrices(x: Any) -> Any:

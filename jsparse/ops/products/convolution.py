@@ -114,7 +114,7 @@ def _of_sparse_image(
     taps, steps, layout = kernel.shape[n:], steps[n:], x.layout
     stored = None
     if isinstance(kernel, SparseArray):
-        marked = kernel.reusing_pattern(
+        marked = kernel._reusing_pattern(
             np.ones(kernel.buffer.shape, bool), kernel.layout.for_new_values
         )
         stored, kernel = to_host(todense(marked)).reshape(-1), todense(kernel)

@@ -18,8 +18,8 @@ from jsparse.ops.products.aggregation import Semiring, as_rows
 from jsparse.primitives.contraction.primitive import take_often
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
 from jsparse.primitives.search import find
+from jsparse.primitives.segment_argmax import Combine, worst
 from jsparse.primitives.summing import add_by_id
-from jsparse.primitives.winners import Combine, worst
 from jsparse.storage import SparseArray, build, per_member, walk
 from jsparse.storage.lookup import stream_of
 

@@ -23,12 +23,12 @@ from jsparse.core.arrays import (
     where,
 )
 from jsparse.primitives.contraction.primitive import sum_by_key
-from jsparse.primitives.order import order, tally
 from jsparse.primitives.positions import expand, prefix_sums
-from jsparse.primitives.segment import largest_of_segments
+from jsparse.primitives.segment_argmax import worst
+from jsparse.primitives.segment_softmax import largest_of_segments
+from jsparse.primitives.sort import order, tally
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.primitives.summing import can_drift
-from jsparse.primitives.winners import worst
 from jsparse.storage import Entries
 
 

@@ -175,7 +175,7 @@ def _on_same_pattern(reducer: Reducer, a: SparseArray, axes: Axes, keepdims: boo
         dataclasses.replace(lv, dim=dims.index(lv.dim)) for lv in layout.levels if lv.dim in dims
     ]
     shape = _reduced_shape(layout.shape, [axis - n for axis in axes], keepdims)
-    return a.reusing_pattern(values, layout_of(layout.encoding.replace(levels=levels), shape))
+    return a._reusing_pattern(values, layout_of(layout.encoding.replace(levels=levels), shape))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

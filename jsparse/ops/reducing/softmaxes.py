@@ -18,9 +18,8 @@ from jsparse.encoding import FormatLike
 from jsparse.ops.inputs import as_axes, require_sparse
 from jsparse.ops.pointwise.mapping import map_arithmetic
 from jsparse.ops.reducing import reductions
-from jsparse.primitives.order import order
 from jsparse.primitives.positions import prefix_sums
-from jsparse.primitives.segment import (
+from jsparse.primitives.segment_softmax import (
     by_ids,
     segment_maxima,
     segment_softmax,
@@ -29,6 +28,7 @@ from jsparse.primitives.segment import (
     softmax_by,
     softmax_slope,
 )
+from jsparse.primitives.sort import order
 from jsparse.primitives.stream import run_starts
 from jsparse.storage import (
     Entries,
@@ -127,7 +127,7 @@ def _left_out(values: Array, keep: Array) -> Array:
 def _normalised(
     function: Callable[..., Array], a: SparseArray, axes: tuple[int, ...]
 ) -> SparseArray:
-    return a.reusing_pattern(_new_values(function, a, axes), a.layout.for_new_values)
+    return a._reusing_pattern(_new_values(function, a, axes), a.layout.for_new_values)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2), inline=True)
@@ -150,7 +150,7 @@ def _new_values(function: Callable[..., Array], a: SparseArray, axes: tuple[int,
                 len(layout.shape) + k for k, dim in enumerate(sorted(layout.blocks)) if dim in dims
             ]
             inside = spread(a)[2] if layout.overhang else None
-            a = a.reusing_pattern(arrays.where(inside, a.buffer, -np.inf), layout.grid)
+            a = a._reusing_pattern(arrays.where(inside, a.buffer, -np.inf), layout.grid)
         entries = walk(a)
         groups = _groups(entries, dims, a)
         if function is _softmax and groups.exact and a.buffer.ndim == 1:

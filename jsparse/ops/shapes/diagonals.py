@@ -12,7 +12,7 @@ from jsparse.core.placement import placed, placed_from_host
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import astype, todense
 from jsparse.ops.inputs import as_axes, as_shape, as_values, require_sparse, result_dtype
-from jsparse.ops.shapes.placing import joined
+from jsparse.ops.shapes.concatenate import joined
 from jsparse.ops.shapes.reshaping import broadcast_to
 from jsparse.storage import Entries, SparseArray, coo_encoding, walk_all
 from jsparse.storage.batch import map_to_arrays

@@ -22,7 +22,7 @@ from jsparse.core.placement import placed, placed_from_host
 from jsparse.encoding import FormatLike
 from jsparse.ops.converting.conversion import asformat
 from jsparse.ops.inputs import as_values
-from jsparse.ops.shapes.placing import as_members, place, shifted
+from jsparse.ops.shapes.concatenate import as_members, place, shifted
 from jsparse.ops.shapes.reshaping import reshape
 from jsparse.storage import Entries, SparseArray, walk_all
 from jsparse.storage.blocks import grid_shape, keeps_blocks, off_grid, on_grid
@@ -76,7 +76,7 @@ def concatenate(
         return _join_batches([fold_batch(a, n) for a in parts], axis, like, format, capacity)
     *starts, size = itertools.accumulate((a.shape[axis] for a in parts), initial=0)
     along_features = axis - n in like.layout.features and not like.layout.is_view
-    if along_features and all(like.shares_pattern(a, any_features=True) for a in parts):
+    if along_features and all(like._shares_pattern(a, any_features=True) for a in parts):
         return asformat(_join_features(parts, axis - n), format, capacity=capacity)
     offsets = [(0,) * axis + (start,) + (0,) * len(after) for start in starts]
     shape = (*before, size, *after)
@@ -111,7 +111,7 @@ def _join_batches(
         else:
             largest = max(a.capacity for a in parts)
             parts = [
-                asformat(a.reusing_pattern(a.buffer, own), None, capacity=largest) for a in parts
+                asformat(a._reusing_pattern(a.buffer, own), None, capacity=largest) for a in parts
             ]
     result = map_leaves(lambda *leaves: namespace(*leaves).concatenate(leaves, axis), *parts)
     return asformat(result, format, capacity=capacity)
@@ -122,7 +122,7 @@ def _join_features(parts: Sequence[SparseArray], dim: int) -> SparseArray:
     inner = [level.dim for level in layout.levels[layout.split :]].index(dim)
     buffers = [to_host(a.buffer) for a in parts]
     values = to_device(namespace(*buffers).concatenate(buffers, n + 1 + inner))
-    return parts[0].reusing_pattern(values, layout.with_entry_shape(values.shape[n + 1 :]))
+    return parts[0]._reusing_pattern(values, layout.with_entry_shape(values.shape[n + 1 :]))
 
 
 @placed_from_host

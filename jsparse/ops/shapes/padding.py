@@ -12,8 +12,8 @@ from jsparse.encoding import FormatLike
 from jsparse.ops.building.construct import zeros
 from jsparse.ops.converting.conversion import asformat
 from jsparse.ops.inputs import as_axes, require_sparse
+from jsparse.ops.shapes.concatenate import place
 from jsparse.ops.shapes.joining import concatenate
-from jsparse.ops.shapes.placing import place
 from jsparse.storage import Entries, SparseArray, unview, walk
 from jsparse.storage.build import rebuild
 from jsparse.storage.members import map_leaves

@@ -93,8 +93,8 @@ def matrix_transpose(
 def _relabelled(a: SparseArray, axes: tuple[int, ...]) -> SparseArray:
     layout, window = _transposed(a.layout, axes), a.pattern.window
     if window is None:
-        return a.reusing_pattern(a.buffer, layout)
-    pattern = a.device_pattern()
+        return a._reusing_pattern(a.buffer, layout)
+    pattern = a._device_pattern()
     window = to_device(to_host(pattern.window)[..., np.array(axes)])
     return SparseArray(layout, pattern._replace(window=window), a.buffer)
 

@@ -24,8 +24,8 @@ from jsparse.core.arrays import (
 from jsparse.encoding import Level
 from jsparse.primitives.guard import Faults
 from jsparse.primitives.marks import any_outside
-from jsparse.primitives.order import tally
 from jsparse.primitives.positions import expand
+from jsparse.primitives.sort import tally
 
 
 class Reach(NamedTuple):

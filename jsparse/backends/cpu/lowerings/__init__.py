@@ -5,8 +5,8 @@ from jsparse.backends.cpu.lowerings import (  # noqa: F401
     coiterate,
     contraction,
     positions,
-    segments,
+    segment_argmax,
+    segment_softmax,
     sort,
     spgemm,
-    winners,
 )

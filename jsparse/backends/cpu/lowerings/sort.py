@@ -11,8 +11,8 @@ from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import largest, largest_if_float, lowers
 from jsparse.core.arrays import Array, namespace, where
 from jsparse.primitives.operation import Results
-from jsparse.primitives.order import order_op, order_values_op, sum_runs_op, tally_op
 from jsparse.primitives.site import Site
+from jsparse.primitives.sort import order_op, order_values_op, sum_runs_op, tally_op
 
 CACHED_BUCKETS = 1 << 17  # Beyond so many, each step of a counting sort misses the cache.
 CACHED_SLOTS = 1 << 21
@@ -39,7 +39,7 @@ def _order(
     cargo, xp, slots = list(arrays), namespace(count, ids, *arrays), len(ids)
     if ids_ascend and not sizes:
         positions = jax.ShapeDtypeStruct((segments + 1,), np.int32)
-        kernel = runtime.Kernel("order.close_gaps", n_cargo=len(cargo))
+        kernel = runtime.Kernel("sort.close_gaps", n_cargo=len(cargo))
         return runtime.launch(kernel, [count, ids, *cargo], [positions, *cargo])
     kept = (ids >= 0) & (ids < segments) if sizes and not counted else None
     if len(sizes) == 1 and sizes[0] > CACHED_BUCKETS and 8 * segments <= slots <= 64 * segments:
@@ -80,7 +80,7 @@ def _sum_runs_work(*operands: Any) -> int:
 @lowers(sum_runs_op, work=_sum_runs_work)
 def _sum_runs(site: Site, *operands: Array) -> Results:
     _, *keys, values = operands
-    kernel = runtime.Kernel("order.sum_runs", n_keys=len(keys), dtype=values.dtype.name)
+    kernel = runtime.Kernel("sort.sum_runs", n_keys=len(keys), dtype=values.dtype.name)
     parts = runtime.parts_for(site, len(values))
     spare = [jax.ShapeDtypeStruct((n,), np.int32) for n in (parts, len(values))]
     return runtime.launch(kernel, operands, [*operands, *spare], parts=parts, phases=2)[:-2]
@@ -88,7 +88,7 @@ def _sum_runs(site: Site, *operands: Array) -> Results:
 
 def _sort_segments(site: Site, positions: Array, cargo: Sequence[Array]) -> Sequence[Array]:
     kernel = runtime.Kernel(
-        "order.sort_segments", n_cargo=len(cargo), lanes=runtime.lane_count(np.int32)
+        "sort.sort_segments", n_cargo=len(cargo), lanes=runtime.lane_count(np.int32)
     )
     results = [*cargo, jax.ShapeDtypeStruct((2, len(cargo[0])), np.int32)]
     return runtime.launch(
@@ -116,7 +116,7 @@ def _bucket(
         *cargo,
         jax.ShapeDtypeStruct((parts, buckets + 32), np.int32),  # No two share a cache line.
     ]
-    kernel = runtime.Kernel("order.bucket", n_cargo=len(cargo), far=len(digit) > CACHED_SLOTS)
+    kernel = runtime.Kernel("sort.bucket", n_cargo=len(cargo), far=len(digit) > CACHED_SLOTS)
     return runtime.launch(
         kernel, [count, digit, *cargo], results, parts=parts, phases=2 + bool(cargo)
     )[:-1]

@@ -10,8 +10,8 @@ from jsparse.backends.cpu.lowerings.registry import largest_if_float, lowers
 from jsparse.core.arrays import Array
 from jsparse.primitives.operation import Results
 from jsparse.primitives.pairs import Rows
-from jsparse.primitives.product import RIGHT, masked_op, pattern_op, product_op
 from jsparse.primitives.site import Site
+from jsparse.primitives.spgemm import RIGHT, masked_op, pattern_op, product_op
 
 
 @lowers(pattern_op)
@@ -34,7 +34,7 @@ def _product(site: Site, *operands: Array, columns: int, capacity: int) -> Resul
             jax.ShapeDtypeStruct((capacity,), dtype),
             _doubles((parts, 32 * words + 16), dtype),
         ]
-    kernel = runtime.Kernel("product.multiply", dtype=dtype.name, valued=bool(values))
+    kernel = runtime.Kernel("spgemm.multiply", dtype=dtype.name, valued=bool(values))
     positions, found, _, _, _, *rest = runtime.launch(
         kernel, operands, results, parts=parts, phases=3 + bool(capacity), sizes=[columns]
     )
@@ -51,7 +51,7 @@ def _masked(site: Site, *operands: Array, columns: int, roles: tuple[int, ...]) 
         _doubles(operands[2 * out + 1].shape, operands[-1].dtype),
     ]
     kernel = runtime.Kernel(
-        "product.masked", dtype=operands[-1].dtype.name, first=first, second=second
+        "spgemm.masked", dtype=operands[-1].dtype.name, first=first, second=second
     )
     return runtime.launch(kernel, operands, results, parts=parts, phases=3)[:1]
 

@@ -18,8 +18,8 @@ from jsparse.primitives.contraction.spec import (
     row_of_entries,
 )
 from jsparse.primitives.marks import with_mark
-from jsparse.primitives.order import order
 from jsparse.primitives.site import Site
+from jsparse.primitives.sort import order
 from jsparse.primitives.summing import can_drift
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from jsparse.core.arrays import where
 from jsparse.primitives.contraction.plan import Plan
-from jsparse.primitives.order import order
 from jsparse.primitives.positions import bounds, expand, prefix_sums
+from jsparse.primitives.sort import order
 
 WINDOW = 256  # Segments are reordered only so far, to keep what they read and write in the cache.
 

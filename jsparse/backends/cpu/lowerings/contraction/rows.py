@@ -99,7 +99,7 @@ class RowKernels(NamedTuple):
     ) -> Array:
         parts = runtime.parts_for(self.site, self._steps)
         if plan and rows and plan.columns <= 1 << 16 and plan.longest <= LONGEST:
-            kernel = runtime.Kernel("vector.planned", dtype=self.dtype.name)
+            kernel = runtime.Kernel("spmv.planned", dtype=self.dtype.name)
             return runtime.launch(
                 kernel,
                 [*plan.made_by(plans.by_length), weights, rows[0][0]],
@@ -109,7 +109,7 @@ class RowKernels(NamedTuple):
         tile = runtime.segment_tile(self._mean_length, self.dtype)
         kernel, results = (
             runtime.Kernel(
-                "vector.dot", **tile, keyed=len(rows), vector=runtime.lane_count(self.dtype)
+                "spmv.dot", **tile, keyed=len(rows), vector=runtime.lane_count(self.dtype)
             ),
             self._types([shape, (parts, 1), (parts,)]),
         )

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from jsparse.backends.cpu.intrinsics.contests import compete, outcome, won_by
+from jsparse.backends.cpu.intrinsics.argmax import compete, outcome, won_by
 from jsparse.backends.cpu.intrinsics.lanes import fold, total
 from jsparse.backends.cpu.intrinsics.scalars import INT32_MAX, choose, clamp, share, within
 from jsparse.backends.cpu.intrinsics.tiles import filler, load, prefetch, store

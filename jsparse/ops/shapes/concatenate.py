@@ -67,7 +67,7 @@ def place(
         corner = (0,) * len(own.blocks)
         starts = [grid_shape(own, start)[: len(size)] + corner for start in starts]
         arrays, size, format = [on_grid(a) for a in arrays], grid_shape(own, size), None
-        like = like.reusing_pattern(like.buffer, own.grid)
+        like = like._reusing_pattern(like.buffer, own.grid)
     elif alike and own.has_blocks:
         touched = sum(_blocks_touched(a, start, own) for a, start in zip(arrays, starts))
         bound = min(touched, own.possible_entries(size))

@@ -9,8 +9,15 @@ from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import largest_if_float, lowers
 from jsparse.core.arrays import Array
 from jsparse.primitives.operation import Results
+from jsparse.primitives.segment_argmax import (
+    DENSE,
+    KERNELS,
+    Combine,
+    is_long,
+    picked_op,
+    winners_op,
+)
 from jsparse.primitives.site import Site
-from jsparse.primitives.winners import DENSE, KERNELS, Combine, is_long, picked_op, winners_op
 
 
 def _winners_work(positions: Any, columns: Any, values: Any, x: Any, **_: Any) -> int:
@@ -24,7 +31,7 @@ def _winners(site: Site, *operands: Array, combine: Combine, mode: str) -> Resul
     width = x.shape[1]
     tile, tiles = runtime.tiling(width, x.dtype, copies=2)
     kernel = runtime.Kernel(
-        "winners.search",
+        "argmax.search",
         **tile,
         combine=KERNELS[combine],
         maximum=mode == "max",
@@ -49,7 +56,7 @@ def _picked(site: Site, *operands: Array, x_rows: int, roles: tuple[int, ...]) -
     if out == DENSE:  # Every stripe would go through all the winners of a long segment.
         parts = runtime.threads_for(site, slots.size) if 2 * len(operands[2]) < slots.size else 1
     return runtime.launch(
-        runtime.Kernel("winners.picked", **tile, first=first, second=second),
+        runtime.Kernel("argmax.picked", **tile, first=first, second=second),
         operands,
         picked_op.results(*operands, x_rows=x_rows, roles=roles),
         parts=parts,

@@ -9,7 +9,7 @@ from jsparse.backends.cpu import runtime
 from jsparse.backends.cpu.lowerings.registry import lowers
 from jsparse.core.arrays import Array
 from jsparse.primitives.operation import Results
-from jsparse.primitives.segment import SPREAD_OPS, largest_op
+from jsparse.primitives.segment_softmax import SPREAD_OPS, largest_op
 from jsparse.primitives.site import Site
 
 
@@ -22,10 +22,10 @@ def _spread(
     site: Site, positions: Array, values: Array, *change: Array, loose: bool, mode: str
 ) -> Results:
     width = math.prod(values.shape[1:])
-    (tile, tiles), name = runtime.tiling(width, values.dtype), "segment.spread_rows"
+    (tile, tiles), name = runtime.tiling(width, values.dtype), "softmax.spread_rows"
     if width == 1:
         tile = {"dtype": tile["dtype"], "lanes": runtime.lane_count(values.dtype)}
-        name = "segment.spread"
+        name = "softmax.spread"
     return runtime.launch(
         runtime.Kernel(name, **tile, step=1 + loose, mode=mode),
         [positions, values, *change],
@@ -39,7 +39,7 @@ def _spread(
 @lowers(largest_op, work=_work)
 def _largest(site: Site, positions: Array, values: Array) -> Results:
     kernel = runtime.Kernel(
-        "vector.maxima", dtype=values.dtype.name, lanes=runtime.lane_count(values.dtype)
+        "spmv.maxima", dtype=values.dtype.name, lanes=runtime.lane_count(values.dtype)
     )
     result = jax.ShapeDtypeStruct((len(positions) - 1,), values.dtype)
     parts = runtime.parts_for(site, len(values) + len(positions))

@@ -23,11 +23,11 @@ from jsparse.core.arrays import (
 )
 from jsparse.primitives.multilinear import Trilinear
 from jsparse.primitives.operation import Fused, Operation, Results
-from jsparse.primitives.order import order
 from jsparse.primitives.pairs import Pairs, Rows, fold_pairs
 from jsparse.primitives.positions import prefix_sums
 from jsparse.primitives.search import find
 from jsparse.primitives.site import Site
+from jsparse.primitives.sort import order
 from jsparse.primitives.stream import Stream, run_starts
 from jsparse.primitives.summing import add_by_id
 
