@@ -136,9 +136,8 @@ class Operation:
         batch, members = split_axes([x.shape for x in ctx.avals_in], mapped)
         shapes = [jax.ShapeDtypeStruct(s, x.dtype) for s, x in zip(members, ctx.avals_in)]
         static = all(isinstance(n, int) for x in ctx.avals_in for n in x.shape)
-        client, lowering = internals.client_for(ctx, platform), None
-        site = Site(is_cpu(platform), math.prod(batch) if static else 1, client)
-        if client and site.members and internals.runs_here_alone(ctx):
+        site, lowering = Site(is_cpu(platform), math.prod(batch) if static else 1), None
+        if site.members and internals.client_for(ctx, platform) and internals.runs_here_alone(ctx):
             least = SMALL_TRACED / site.members
             lowering = self._chosen(acting_platform(platform), kernels, least, shapes, params)
 
@@ -192,8 +191,8 @@ class Composite(Operation):
 class Fused(Composite):
     """A composite whose kernel makes a pattern and its values in one pass, which is faster.
 
-    No transformation sees that mixture. For a transpose, as for a derivative, it is replaced by its
-    definition, in which the pattern does not depend on the values.
+    For a transpose, as for a derivative, it is replaced by its definition, in which the pattern
+    does not depend on the values.
     """
 
     def __init__(self, name: str) -> None:
